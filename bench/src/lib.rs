@@ -1,0 +1,1 @@
+//! Fleet generator, benchmarks beside the peers, and fault drills.

@@ -1,0 +1,3 @@
+//! A monitoring system for large fleets.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A twinmon node: the Node trait over a store and a query engine.

@@ -1,0 +1,1 @@
+//! The window, history, their index and the codec.

@@ -1,0 +1,3 @@
+//! Reports this machine and its exporters to twinmon.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Dual write, reads across twins and pairs, and the spool.

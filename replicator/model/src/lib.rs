@@ -1,0 +1,33 @@
+//! The vocabulary that every part of twinmon shares. Nothing here does I/O.
+
+mod attribute;
+mod batch;
+mod batch_builder;
+mod clock;
+mod digest;
+mod names;
+mod receipt;
+mod record;
+mod sample;
+mod selector;
+mod server;
+mod time;
+
+pub use attribute::{
+    ATTRIBUTE_BYTES_MAX, Attribute, AttributeList, AttributeRef, INSTANCE_LABEL, LABELS_MAX,
+    NAME_LABEL, NameError,
+};
+pub use batch::{BATCH_SAMPLES_MAX, Batch, BatchBody, BatchError, Report, Row};
+pub use batch_builder::{AttributeIndex, BatchBuilder, ServerIndex};
+pub use clock::{Clock, ManualClock, SystemClock};
+pub use digest::{Digest, SeriesSeed, hash_sample};
+pub use names::{Interner, Names};
+pub use receipt::{Reason, Receipt, Refusal, Refusals};
+pub use record::{Record, Records};
+pub use sample::{Column, STALE_BITS, Sample, Series, SeriesKey, is_stale};
+pub use selector::{Matcher, Operator, Selection, Selector, SelectorError};
+pub use server::{SERVER_BYTES_MAX, Server};
+pub use time::{
+    DAY_MINUTES, DAY_MS, Day, HOUR_MS, MINUTE_MS, Minute, TimeError, TimeRange, Timestamp,
+    format_duration, parse_duration,
+};

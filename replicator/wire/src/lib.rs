@@ -1,0 +1,1 @@
+//! What one can ask of a twinmon node, and the same over QUIC.
