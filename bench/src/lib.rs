@@ -1,1 +1,3 @@
 //! Fleet generator, benchmarks beside the peers, and fault drills.
+
+pub mod harness;
