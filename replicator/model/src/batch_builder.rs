@@ -9,11 +9,11 @@ use crate::{
 };
 
 /// A server that one builder knows, until its batch is finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ServerIndex(u32);
 
 /// An attribute that one builder knows, until its batch is finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AttributeIndex(u32);
 
 /// Makes [`Batch`]es. Neighbouring samples of one server and time, or of one series, share a row.
@@ -67,7 +67,19 @@ impl BatchBuilder {
     /// Adds the samples of one series.
     pub fn column(&mut self, server: &Server, attribute: AttributeRef<'_>, column: &Column) {
         let (server, attribute) = (self.server(server), self.attribute(attribute));
-        column.iter().for_each(|sample| self.push(server, attribute, sample.time, sample.value));
+        self.run(server, attribute, column);
+    }
+
+    /// Like [`Self::column`], for names that were introduced.
+    pub fn run(&mut self, server: ServerIndex, attribute: AttributeIndex, column: &Column) {
+        if column.len() < 2 || has_stale(&column.values) {
+            return column.iter().for_each(|one| self.push(server, attribute, one.time, one.value));
+        }
+        let body = &mut self.batch.body;
+        let shape = Shape::Run { attribute: attribute.0 };
+        body.heads.push(Head { server: server.0, len: column.len() as u32, shape });
+        body.times.extend_from_slice(&column.times);
+        body.values.extend_from_slice(&column.values);
     }
 
     /// Introduces a server, for [`Self::push`].

@@ -1,0 +1,258 @@
+//! Where every parser puts what it reads.
+
+use std::{io, ops::Range};
+
+use hashbrown::HashMap;
+use twinmon_model::{
+    AttributeIndex, AttributeRef, Batch, BatchBuilder, Column, INSTANCE_LABEL, Interner,
+    LABELS_MAX, NAME_LABEL, NameError, Reason, Refusals, Sample, ServerIndex, Timestamp,
+};
+
+use crate::{
+    Metadata, Options, Span,
+    options::{InstanceRule, Labels},
+};
+
+/// An intake is full at this many samples,
+const FULL_SAMPLES: usize = 1 << 20;
+/// or at this many bytes of names and metadata.
+const FULL_NAME_BYTES: usize = 8 << 20;
+
+/// A parser of one input.
+pub trait Reader {
+    /// Reads until `intake` is full or the input ends, and returns whether input remains.
+    ///
+    /// A bad line, row or series is refused in `intake` and costs no other. After an error, what
+    /// was read before it is still there to be finished.
+    fn fill(&mut self, intake: &mut Intake) -> Result<bool, ReadError>;
+}
+
+/// Why an input cannot be read any further.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    /// The bytes did not arrive.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// They are not in the format.
+    #[error("{0}")]
+    Format(String),
+}
+
+/// What an [`Intake`] held.
+#[derive(Debug, Default)]
+pub struct Parsed {
+    /// The samples.
+    pub batch: Batch,
+    /// What could not become a sample.
+    pub refused: Refusals,
+    /// What the input said about its metric families.
+    pub metadata: Vec<Metadata>,
+    /// The times that the input gave, before any shift.
+    pub span: Span,
+    /// Remarks on how the input was read, for the person who supplied it.
+    pub notes: Vec<String>,
+}
+
+/// Applies [`Options`] to what parsers read, and collects it into batches. Its buffers are reused
+/// from batch to batch.
+#[derive(Debug, Default)]
+pub struct Intake {
+    options: Options,
+    instance: InstanceRule,
+    builder: BatchBuilder,
+    parsed: Parsed,
+    metadata_bytes: usize,
+    /// Attributes as the input spells them, so that each is checked and encoded once a batch.
+    spellings: Interner,
+    meanings: Vec<AttributeIndex>,
+    spelling: Vec<u8>,
+    encoded: Vec<u8>,
+    /// With [`Options::deep`], samples wait here until the batch is finished.
+    columns: Vec<(SeriesIndex, Column)>,
+    column_numbers: HashMap<(ServerIndex, AttributeIndex), u32>,
+    samples: usize,
+}
+
+/// A series that an intake knows, until its batch is finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SeriesIndex {
+    server: ServerIndex,
+    attribute: AttributeIndex,
+    column: u32,
+}
+
+/// The names of one series, in the raw bytes of its input.
+pub(crate) struct Spelling<'a> {
+    /// Equal bytes must mean equal labels.
+    pub(crate) bytes: &'a [u8],
+    /// The part of `bytes` that differs between the servers of one attribute.
+    pub(crate) hole: Range<usize>,
+    /// The value of `instance`, or nothing.
+    pub(crate) instance: &'a [u8],
+}
+
+impl Intake {
+    /// An empty intake.
+    pub fn new(options: Options) -> Self {
+        Self { instance: options.instance_rule(), options, ..Self::default() }
+    }
+
+    /// Drops whatever is unfinished, for another input with other options.
+    pub fn restart(&mut self, options: Options) {
+        self.finish();
+        self.instance = options.instance_rule();
+        self.options = options;
+    }
+
+    /// Adds a sample of the caller's own at [`Options::time`], labelled like all others.
+    pub fn sample(
+        &mut self,
+        name: &str,
+        labels: &[(&str, &str)],
+        value: f64,
+    ) -> Result<(), NameError> {
+        let labels = labels.iter().copied().chain([(NAME_LABEL, name)]);
+        let series = self.series(labels.map(|(k, v)| (k.into(), v.into())).collect())?;
+        self.push(series, self.options.time, value);
+        Ok(())
+    }
+
+    /// How many samples have been added since the last [`Self::finish`].
+    pub fn len(&self) -> usize {
+        self.samples
+    }
+
+    /// Whether none have.
+    pub fn is_empty(&self) -> bool {
+        self.samples == 0
+    }
+
+    /// Whether there is enough for one write.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        let names = self.builder.name_bytes().max(self.spellings.names().size_bytes());
+        self.samples >= FULL_SAMPLES || names + self.metadata_bytes >= FULL_NAME_BYTES
+    }
+
+    /// Takes everything and starts an empty batch.
+    pub fn finish(&mut self) -> Parsed {
+        for (series, column) in self.columns.drain(..) {
+            self.builder.run(series.server, series.attribute, &column);
+        }
+        self.column_numbers.clear();
+        self.spellings.clear();
+        self.meanings.clear();
+        (self.samples, self.metadata_bytes) = (0, 0);
+        Parsed { batch: self.builder.finish(), ..std::mem::take(&mut self.parsed) }
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Whether series that name no server are given one.
+    pub(crate) fn has_default_server(&self) -> bool {
+        !self.instance.apply(b"").is_empty()
+    }
+
+    /// Introduces a series. `labels` is called only for an attribute that is new to the batch.
+    #[inline]
+    pub(crate) fn series_spelled<'a, E: From<NameError>>(
+        &mut self,
+        Spelling { bytes, hole, instance }: Spelling<'_>,
+        labels: impl FnOnce() -> Result<Labels<'a>, E>,
+    ) -> Result<SeriesIndex, E> {
+        let hole = if self.instance.exports_own { 0..0 } else { hole };
+        self.spelling.clear();
+        self.spelling.extend_from_slice(&bytes[..hole.start]);
+        self.spelling.extend_from_slice(&bytes[hole.end..]);
+        let attribute = match self.spellings.find(&self.spelling) {
+            Some(known) => self.meanings[known as usize],
+            None => {
+                let attribute = self.attribute(labels()?)?;
+                self.spellings.intern(&self.spelling);
+                self.meanings.push(attribute);
+                attribute
+            }
+        };
+        Ok(self.place(instance, attribute)?)
+    }
+
+    /// Introduces a series by its labels.
+    pub(crate) fn series(&mut self, labels: Labels<'_>) -> Result<SeriesIndex, NameError> {
+        let own = labels.iter().find(|(name, _)| name == INSTANCE_LABEL);
+        let own = own.map(|(_, value)| value.clone()).unwrap_or_default();
+        let attribute = self.attribute(labels)?;
+        self.place(own.as_bytes(), attribute)
+    }
+
+    fn attribute(&mut self, labels: Labels<'_>) -> Result<AttributeIndex, NameError> {
+        if labels.len() > LABELS_MAX + 2 {
+            return Err(NameError::TooManyLabels);
+        }
+        for apart in [NAME_LABEL, INSTANCE_LABEL] {
+            if labels.iter().filter(|(name, _)| name == apart).count() > 1 {
+                return Err(NameError::RepeatedLabel(apart.to_owned()));
+            }
+        }
+        let mut labels = labels;
+        self.options.relabel(&mut labels);
+        let (mut metric, mut others) = ("", Vec::with_capacity(labels.len()));
+        for (name, value) in &labels {
+            match &**name {
+                NAME_LABEL => metric = value,
+                INSTANCE_LABEL => {}
+                name => others.push((name, &**value)),
+            }
+        }
+        Ok(self.builder.attribute(AttributeRef::encode(metric, &mut others, &mut self.encoded)?))
+    }
+
+    #[inline]
+    fn place(&mut self, own: &[u8], attribute: AttributeIndex) -> Result<SeriesIndex, NameError> {
+        let server = self.builder.instance(self.instance.apply(own), attribute)?;
+        let mut series = SeriesIndex { server, attribute, column: 0 };
+        if self.options.deep {
+            let next = self.columns.len() as u32;
+            series.column = *self.column_numbers.entry((server, attribute)).or_insert(next);
+            if series.column == next {
+                self.columns.push((series, Column::default()));
+            }
+        }
+        Ok(series)
+    }
+
+    /// The time to store for a sample whose input gave `time`.
+    #[inline]
+    pub(crate) fn time(&mut self, time: Timestamp) -> Timestamp {
+        self.parsed.span.include(time);
+        Timestamp(time.0.saturating_add(self.options.shift_ms))
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, series: SeriesIndex, time: Timestamp, value: f64) {
+        self.samples += 1;
+        if self.options.deep {
+            self.columns[series.column as usize].1.push(Sample { time, value });
+        } else {
+            self.builder.push(series.server, series.attribute, time, value);
+        }
+    }
+
+    #[cold]
+    pub(crate) fn refuse(&mut self, reason: Reason, count: u64, example: impl FnOnce() -> String) {
+        self.parsed.refused.add(reason, count, example);
+    }
+
+    pub(crate) fn describe(&mut self, metadata: Metadata) {
+        self.metadata_bytes += metadata.size_bytes();
+        self.parsed.metadata.push(metadata);
+    }
+
+    pub(crate) fn note(&mut self, note: String) {
+        if !self.parsed.notes.contains(&note) {
+            self.metadata_bytes += note.len();
+            self.parsed.notes.push(note);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Walks protocol buffers in place. A generated decoder would allocate for every label.
+
+/// The bytes are not a protocol buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Broken;
+
+/// The content of one field.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Field<'a> {
+    Varint(u64),
+    Fixed64(u64),
+    Bytes(&'a [u8]),
+    Fixed32,
+}
+
+/// The unread fields of one message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fields<'a>(pub(crate) &'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// The next field's number and content.
+    #[inline(always)]
+    pub(crate) fn next(&mut self) -> Result<Option<(u64, Field<'a>)>, Broken> {
+        if self.0.is_empty() {
+            return Ok(None);
+        }
+        let key = self.varint()?;
+        let field = match key & 7 {
+            _ if key < 8 => return Err(Broken),
+            2 => {
+                let len = usize::try_from(self.varint()?).map_err(|_| Broken)?;
+                Field::Bytes(self.0.split_off(..len).ok_or(Broken)?)
+            }
+            0 => Field::Varint(self.varint()?),
+            1 => Field::Fixed64(u64::from_le_bytes(self.take()?)),
+            5 => self.take::<4>().map(|_| Field::Fixed32)?,
+            _ => return Err(Broken),
+        };
+        Ok(Some((key >> 3, field)))
+    }
+
+    #[inline(always)]
+    fn take<const LEN: usize>(&mut self) -> Result<[u8; LEN], Broken> {
+        let (taken, rest) = self.0.split_first_chunk().ok_or(Broken)?;
+        self.0 = rest;
+        Ok(*taken)
+    }
+
+    #[inline(always)]
+    fn varint(&mut self) -> Result<u64, Broken> {
+        let mut number = 0;
+        for shift in (0..64).step_by(7) {
+            let [byte] = self.take()?;
+            number |= u64::from(byte & 0x7F) << shift;
+            if byte < 0x80 {
+                return Ok(number);
+            }
+        }
+        Err(Broken)
+    }
+}
