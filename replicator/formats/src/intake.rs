@@ -155,6 +155,11 @@ impl Intake {
         !self.instance.apply(b"").is_empty()
     }
 
+    /// Whether a series' own `instance` becomes part of its attribute.
+    pub(crate) fn exports_instance(&self) -> bool {
+        self.instance.exports_own
+    }
+
     /// Introduces a series. `labels` is called only for an attribute that is new to the batch.
     #[inline]
     pub(crate) fn series_spelled<'a, E: From<NameError>>(

@@ -4,6 +4,7 @@
 //! reader fills an [`Intake`], which applies the [`Options`] and hands out one batch at a time, so
 //! memory stays bounded however long the input is.
 
+mod csv;
 mod intake;
 mod lines;
 mod metadata;
@@ -16,6 +17,9 @@ mod span;
 mod text;
 mod value;
 
+pub use csv::{
+    COLUMNS_MAX, CsvOptions, CsvReader, CsvWriter, DateOrder, DecimalMark, ROW_BYTES_MAX,
+};
 pub use intake::{Intake, Parsed, ReadError, Reader};
 pub use lines::LINE_BYTES_MAX;
 pub use metadata::{Metadata, MetricKind};
@@ -23,5 +27,5 @@ pub use options::{Clash, LabelError, Options};
 pub use packing::{Packing, UnpackError};
 pub use remote_write::{RemoteWriteReader, SERIES_SAMPLES_MAX};
 pub use span::Span;
-pub use text::{Dialect, TextReader};
+pub use text::{Dialect, TextReader, is_prometheus_text};
 pub use value::NAN_BITS;

@@ -214,7 +214,7 @@ fn timestamp(word: &[u8], dialect: Dialect) -> Result<Timestamp, Flaw> {
 }
 
 /// Whether most of the first lines of `head` are samples or descriptions of them.
-pub(crate) fn is_text(head: &[u8]) -> bool {
+pub fn is_prometheus_text(head: &[u8]) -> bool {
     let (mut lines, mut votes) = (Lines::new(head), 0);
     while let Ok(Some(Line { number: ..=50, text, .. })) = lines.next() {
         votes += match text {
