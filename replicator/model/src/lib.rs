@@ -6,12 +6,16 @@ mod batch_builder;
 mod clock;
 mod digest;
 mod names;
+mod re2;
+mod packed;
 mod receipt;
 mod record;
+mod ring;
 mod sample;
 mod selector;
 mod server;
 mod time;
+mod topology;
 
 pub use attribute::{
     ATTRIBUTE_BYTES_MAX, Attribute, AttributeList, AttributeRef, INSTANCE_LABEL, LABELS_MAX,
@@ -24,10 +28,14 @@ pub use digest::{Digest, SeriesSeed, hash_sample};
 pub use names::{Interner, Names};
 pub use receipt::{Reason, Receipt, Refusal, Refusals};
 pub use record::{Record, Records};
+pub use ring::{Ring, WEIGHT_MAX};
 pub use sample::{Column, STALE_BITS, Sample, Series, SeriesKey, is_stale};
 pub use selector::{Matcher, Operator, Selection, Selector, SelectorError};
 pub use server::{SERVER_BYTES_MAX, Server};
 pub use time::{
     DAY_MINUTES, DAY_MS, Day, HOUR_MS, MINUTE_MS, Minute, TimeError, TimeRange, Timestamp,
     format_duration, parse_duration,
+};
+pub use topology::{
+    Member, Pair, PairId, PairState, RingPlan, Topology, TopologyError, TopologyVersion,
 };

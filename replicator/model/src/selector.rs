@@ -6,7 +6,7 @@
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::{AttributeRef, INSTANCE_LABEL, SeriesKey, TimeRange};
+use crate::{AttributeRef, INSTANCE_LABEL, SeriesKey, TimeRange, re2};
 
 /// The most bytes in a regular expression.
 const REGEX_BYTES_MAX: usize = 1 << 20;
@@ -85,6 +85,12 @@ pub struct Matcher {
 enum Test {
     /// Sorted. Dashboards spell a choice of servers as `a|b|c`, which is looked up, not scanned for.
     OneOf(Vec<String>),
+    /// A text followed by `.*`, or by `.+` if `more` is 1. Compiling it would take longer than a
+    /// small query does.
+    Prefix {
+        text: String,
+        more: usize,
+    },
     Regex(Regex),
 }
 
@@ -98,8 +104,8 @@ impl Matcher {
             _ if value.len() > REGEX_BYTES_MAX => {
                 return Err(SelectorError::RegexTooLong(value.len()));
             }
-            _ => match alternatives(value) {
-                Some(values) => Test::OneOf(values),
+            _ => match alternatives(value).map(Test::OneOf).or_else(|| prefix(value)) {
+                Some(test) => test,
                 None => Test::Regex(Self::compile(value)?),
             },
         };
@@ -112,8 +118,13 @@ impl Matcher {
         Self { label: label.to_owned(), operator: Operator::Equal, value: value.to_owned(), test }
     }
 
-    /// Compiles `pattern` as matchers use it: anchored at both ends, within the size limits.
+    /// Compiles `pattern` as matchers use it: as RE2, anchored at both ends, within the size limits.
     pub fn compile(pattern: &str) -> Result<Regex, SelectorError> {
+        if pattern.len() > REGEX_BYTES_MAX {
+            return Err(SelectorError::RegexTooLong(pattern.len()));
+        }
+        let pattern =
+            re2::translate(pattern).map_err(|cause| SelectorError::Regex(cause.into()))?;
         RegexBuilder::new(&format!("^(?s:{pattern})$"))
             .size_limit(REGEX_COMPILED_BYTES_MAX)
             .build()
@@ -139,6 +150,9 @@ impl Matcher {
     pub fn matches(&self, value: &str) -> bool {
         let found = match &self.test {
             Test::OneOf(values) => values.binary_search_by(|one| one.as_str().cmp(value)).is_ok(),
+            Test::Prefix { text, more } => {
+                value.strip_prefix(text).is_some_and(|rest| rest.len() >= *more)
+            }
             Test::Regex(regex) => regex.is_match(value),
         };
         found == self.is_positive()
@@ -174,6 +188,12 @@ fn alternatives(pattern: &str) -> Option<Vec<String>> {
     Some(values)
 }
 
+fn prefix(pattern: &str) -> Option<Test> {
+    let head = pattern.strip_suffix(".*").or_else(|| pattern.strip_suffix(".+"))?;
+    let [text] = alternatives(head).filter(|_| !head.contains('|'))?.try_into().ok()?;
+    Some(Test::Prefix { text, more: usize::from(pattern.ends_with('+')) })
+}
+
 impl TryFrom<Spelled> for Matcher {
     type Error = SelectorError;
 
@@ -205,7 +225,8 @@ mod tests {
 
     #[test]
     fn a_choice_of_literals_matches_as_its_regex_would() {
-        for pattern in ["a|b", "(a|b)", r"a\.b|", "(a)|(b)", "a.b", r"(a\)|b)", ""] {
+        let choices = ["a|b", "(a|b)", r"a\.b|", "(a)|(b)", "a.b", r"(a\)|b)", ""];
+        for pattern in choices.into_iter().chain([".*", ".+", "a.+", r"a\.*", "a|a.+", "(a).*"]) {
             let matcher = Matcher::new("x", Operator::Matches, pattern).unwrap();
             let regex = Matcher::compile(pattern).unwrap();
             for value in ["", "a", "b", "ab", "a.b", "a\nb", "a)"] {
