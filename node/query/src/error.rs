@@ -9,6 +9,9 @@ pub enum QueryError {
     /// The query or its parameters are wrong, whatever the data.
     #[error("{0}")]
     Invalid(String),
+    /// The query uses something that Prometheus has only behind a feature flag.
+    #[error("{0} is experimental in Prometheus, and twinmon does not have it")]
+    Experimental(String),
     /// The query cannot be evaluated on this data.
     #[error("{0}")]
     Execution(String),

@@ -1,7 +1,44 @@
 //! PromQL over a storage trait.
+//!
+//! [`Plan::new`] splits a query into [`Fragment`]s. Any [`Storage`] evaluates a fragment on its own
+//! series, one at a time over all steps, into a [`Partial`]. [`Plan::finish`] merges the partials
+//! and does what needs them all. Nothing here touches the network.
 
+mod aggregate;
+mod answer;
+mod budget;
+mod call;
 mod error;
+mod fingerprint;
+mod finish;
+mod fold;
+mod fragment;
+mod grid;
+mod histogram;
+mod join;
+mod labels;
+mod lower;
+mod math;
 mod parse;
+mod plan;
+mod ranking;
+mod relabel;
+pub mod script;
+mod stage;
+mod storage;
+mod threads;
+mod window;
+mod worker;
 
+pub use answer::{Answer, Notes, Series, Value};
+pub use budget::{Budget, TIMEOUT_MAX};
 pub use error::QueryError;
+pub use fingerprint::{Bucket, Fingerprint};
+pub use fragment::{Evaluation, Fragment, Partial, Work};
+pub use grid::Grid;
+pub use labels::Labels;
+pub use math::spell;
 pub use parse::parse_selector;
+pub use plan::{Plan, Query, evaluate};
+pub use storage::{Page, Reader, Storage};
+pub use threads::{contain, run};

@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use promql_parser::{
     parser::{Expr, VectorSelector},
-    util::escape_string,
+    util::{escape_string, unquote_string},
 };
 use twinmon_model::{Matcher, NAME_LABEL, Operator, Selector, parse_duration};
 
@@ -90,7 +90,7 @@ fn respell(text: &str) -> Result<String> {
         match token.as_bytes()[0] {
             b'"' | b'\'' | b'`' => {
                 let is_metric = in_braces && rest.starts_with([',', '}']);
-                push_string(&mut out, token, operator.take().or(is_metric.then_some("=")));
+                push_string(&mut out, token, operator.take().or(is_metric.then_some("=")))?;
             }
             b'=' | b'!' if in_braces && OPERATORS.iter().any(|(symbol, _)| *symbol == token) => {
                 regexes += usize::from(token.ends_with('~'));
@@ -156,7 +156,16 @@ fn token_length(text: &str, in_braces: bool, wants_duration: bool) -> usize {
     end.unwrap_or(text.len())
 }
 
-fn push_string(out: &mut String, token: &str, operator: Option<&str>) {
+fn push_string(out: &mut String, token: &str, operator: Option<&str>) -> Result<()> {
+    if unquote_string(token).is_err() {
+        // Only a label's name follows a parenthesis, as in `by ("a.b")`.
+        return Err(match out.trim_end().ends_with('(') {
+            true => QueryError::Invalid(format!("invalid label name {token:.200}")),
+            false => invalid(format!(
+                "the string {token:.200} is unclosed, wrongly escaped or not UTF-8"
+            )),
+        });
+    }
     // The parser's lexer looks for escapes even in raw strings.
     let raw = token.strip_prefix('`').and_then(|rest| rest.strip_suffix('`'));
     let quoted = raw.map(|raw| format!("\"{}\"", escape_string(raw)));
@@ -164,6 +173,7 @@ fn push_string(out: &mut String, token: &str, operator: Option<&str>) {
     out.push_str(quote);
     out.extend(operator.into_iter().flat_map(|operator| [operator, " "]));
     out.push_str(body);
+    Ok(())
 }
 
 /// Spells durations as seconds and drops digit separators, so `offset 0s` and `1_000` pass.

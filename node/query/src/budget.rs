@@ -1,0 +1,123 @@
+//! What one query may spend: time and memory.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use twinmon_model::format_duration;
+
+use crate::error::{QueryError, Result};
+
+/// The longest that a query may run.
+pub const TIMEOUT_MAX: Duration = Duration::from_secs(120);
+/// The most memory for the results, final and intermediate, of one query in one process.
+const QUERY_BYTES_MAX: usize = 2 << 30;
+/// The same for all queries together.
+const ALL_BYTES_MAX: usize = 4 << 30;
+/// How much is done between two looks at the clock and the shared counters.
+const WORK_BETWEEN_CHECKS: usize = 1 << 16;
+
+static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// Shared by everything that works on one query. Its memory is given back when it is dropped.
+#[derive(Debug)]
+pub struct Budget {
+    started: Instant,
+    timeout: Duration,
+    cancelled: AtomicBool,
+    bytes: AtomicUsize,
+    bytes_max: usize,
+}
+
+impl Budget {
+    /// A budget that starts now and lasts for `timeout`, or [`TIMEOUT_MAX`] if that is shorter.
+    pub fn new(timeout: Duration) -> Arc<Self> {
+        Self::with_memory(timeout, QUERY_BYTES_MAX)
+    }
+
+    /// Like [`Self::new`], with another limit on memory.
+    pub fn with_memory(timeout: Duration, bytes_max: usize) -> Arc<Self> {
+        Arc::new(Self {
+            started: Instant::now(),
+            timeout: timeout.min(TIMEOUT_MAX),
+            cancelled: AtomicBool::new(false),
+            bytes: AtomicUsize::new(0),
+            bytes_max,
+        })
+    }
+
+    /// Makes all work on the query stop soon.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    /// The time since the query began.
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// The time left.
+    pub fn remaining(&self) -> Duration {
+        self.timeout.saturating_sub(self.elapsed())
+    }
+
+    /// The error of a query that has no time left.
+    pub fn timed_out(&self) -> QueryError {
+        QueryError::Timeout(format_duration(self.timeout))
+    }
+
+    /// Accounts for `bytes` more of memory, and fails if the query must stop for any reason.
+    pub fn charge(&self, bytes: usize) -> Result<()> {
+        let too_large = QueryError::TooLarge { limit_mib: self.bytes_max >> 20 };
+        if bytes > self.bytes_max {
+            return Err(too_large);
+        }
+        let all = ALL_BYTES.fetch_add(bytes, Relaxed) + bytes;
+        if self.bytes.fetch_add(bytes, Relaxed) + bytes > self.bytes_max {
+            Err(too_large)
+        } else if all > ALL_BYTES_MAX && bytes > 0 {
+            Err(QueryError::Busy(format!("together they need over {} MiB", ALL_BYTES_MAX >> 20)))
+        } else if self.cancelled.load(Relaxed) {
+            Err(QueryError::Cancelled)
+        } else if self.remaining().is_zero() {
+            Err(self.timed_out())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Drop for Budget {
+    fn drop(&mut self) {
+        ALL_BYTES.fetch_sub(*self.bytes.get_mut(), Relaxed);
+    }
+}
+
+/// One thread's use of a [`Budget`], passed on in portions.
+pub(crate) struct Meter<'a> {
+    budget: &'a Budget,
+    work: usize,
+    bytes: usize,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(budget: &'a Budget) -> Self {
+        Self { budget, work: 0, bytes: 0 }
+    }
+
+    /// Notes `work` samples handled and `bytes` of memory kept.
+    #[inline]
+    pub fn spend(&mut self, work: usize, bytes: usize) -> Result<()> {
+        self.work += work + 16;
+        self.bytes += bytes;
+        if self.work + self.bytes < WORK_BETWEEN_CHECKS {
+            return Ok(());
+        }
+        self.work = 0;
+        self.budget.charge(std::mem::take(&mut self.bytes))
+    }
+}

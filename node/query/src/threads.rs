@@ -1,0 +1,91 @@
+//! The threads that queries run on.
+//!
+//! They are apart from those that serve connections and write samples, and of lower priority, so
+//! that no query can stall ingest. Each job has a *runner* of its own, which the kernel schedules
+//! fairly against the others; a large job also borrows the *helpers*, a page of series at a time.
+
+use std::{
+    num::NonZero,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, LazyLock},
+    thread,
+};
+
+use crossbeam::channel::{Sender, bounded};
+use futures::channel::oneshot;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::{
+    Budget,
+    error::{QueryError, Result},
+};
+
+/// How many jobs run at once.
+const RUNNERS: usize = 16;
+/// The most threads that share one job.
+const HELPERS_MAX: usize = 16;
+/// The most jobs that wait for a runner.
+const WAITING_MAX: usize = 4096;
+/// Gives a query thread a third of the weight of any other.
+const NICENESS: i32 = 5;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+static JOBS: LazyLock<Sender<Job>> = LazyLock::new(|| {
+    let (sender, receiver) = bounded::<Job>(WAITING_MAX);
+    for _ in 0..RUNNERS {
+        let jobs = receiver.clone();
+        // With no runner at all the channel closes, which `run` reports.
+        _ = thread::Builder::new().name("query".into()).spawn(move || {
+            lower_priority();
+            jobs.into_iter().for_each(|job| job());
+        });
+    }
+    sender
+});
+
+/// None on a machine with one core, or if the threads cannot be started.
+pub(crate) static HELPERS: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get).min(HELPERS_MAX);
+    let builder = ThreadPoolBuilder::new().num_threads(cores).start_handler(|_| lower_priority());
+    (cores > 1).then(|| builder.thread_name(|_| "query-helper".into()).build().ok())?
+});
+
+fn lower_priority() {
+    // On Linux this concerns the calling thread alone. Failing, it costs only the preference.
+    _ = rustix::process::nice(NICENESS);
+}
+
+/// Runs `job` on a query thread. Dropping the future before it is done cancels `budget`.
+pub async fn run<T: Send + 'static>(
+    budget: &Arc<Budget>,
+    job: impl FnOnce(&Budget) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    struct CancelOnDrop<'a>(&'a Budget);
+    impl Drop for CancelOnDrop<'_> {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+
+    let (sender, receiver) = oneshot::channel();
+    let shared = Arc::clone(budget);
+    let job = move || _ = sender.send(shared.charge(0).and_then(|()| contain(|| job(&shared))));
+    JOBS.try_send(Box::new(job)).map_err(|error| match error.is_full() {
+        true => QueryError::Busy(format!("{WAITING_MAX} are waiting to run")),
+        false => QueryError::Internal("no query thread could be started".into()),
+    })?;
+    let guard = CancelOnDrop(budget);
+    let outcome = receiver.await;
+    std::mem::forget(guard);
+    outcome.unwrap_or(Err(QueryError::Cancelled))
+}
+
+/// Runs `job` here, turning a panic into the failure of this query alone.
+pub fn contain<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("a panic");
+        Err(QueryError::Internal(cause.to_owned()))
+    })
+}

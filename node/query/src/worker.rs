@@ -1,0 +1,176 @@
+//! One thread's share of a fragment: the loop that every stored series of a query goes through.
+//!
+//! A series is read, evaluated over all steps and added to the output in buffers that are reused
+//! for the next one. Only series that appear in the result get labels of their own.
+
+use std::ops::Range;
+
+use twinmon_model::{Attribute, AttributeRef, Column, Digest, SeriesKey, SeriesSeed, Server};
+
+use crate::{
+    Bucket, Budget, Evaluation, Fingerprint, Fragment, Labels, Page, Partial, Series, Work,
+    aggregate::Groups,
+    budget::Meter,
+    error::Result,
+    fragment::{Output, Source},
+    grid::Points,
+    labels::{Template, describes_metric},
+    ranking::Ranking,
+    window::sample_latest,
+};
+
+pub(crate) struct Worker<'a> {
+    fragment: &'a Fragment,
+    meter: Meter<'a>,
+    sink: Sink,
+    fingerprint: Option<Fingerprint>,
+    column: Column,
+    points: Points,
+    /// The rest concerns the current attribute.
+    attribute_hash: u64,
+    attribute: Option<Attribute>,
+    labels: Template,
+    group: Template,
+}
+
+enum Sink {
+    Nothing,
+    Samples(Vec<twinmon_model::Series>),
+    Series(Vec<Series>),
+    Groups(Groups),
+    Ranking(Ranking),
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(fragment: &'a Fragment, work: Work, budget: &'a Budget) -> Self {
+        let sink = match (work, &fragment.source, &fragment.output) {
+            (Work::Fingerprint, ..) => Sink::Nothing,
+            (Work::Samples, ..) | (_, Source::Samples, _) => Sink::Samples(Vec::new()),
+            (.., Output::Series) => Sink::Series(Vec::new()),
+            (.., Output::Groups(_, aggregation)) => Sink::Groups(Groups::new(aggregation)),
+            (.., Output::Ranking { wanted, largest, .. }) => {
+                Sink::Ranking(Ranking::new(wanted.clone(), *largest))
+            }
+        };
+        let compares = matches!(work, Work::Fingerprint | Work::ResultAndFingerprint);
+        Self {
+            fragment,
+            meter: Meter::new(budget),
+            sink,
+            fingerprint: compares.then(Fingerprint::default),
+            column: Column::default(),
+            points: Points::default(),
+            attribute_hash: 0,
+            attribute: None,
+            labels: Template::default(),
+            group: Template::default(),
+        }
+    }
+
+    /// Handles the series of `page` at `positions`.
+    pub fn run(&mut self, page: &dyn Page, positions: Range<usize>) -> Result<()> {
+        let (range, reads_latest) = (self.fragment.selection.range, self.fragment.reads_latest());
+        let mut reader = page.reader();
+        let mut current = None;
+        for position in positions {
+            if reads_latest {
+                self.column.clear();
+                reader.latest(position, range).into_iter().for_each(|last| self.column.push(last));
+            } else {
+                reader.read(position, range, &mut self.column);
+            }
+            let work = self.column.len();
+            let mut bytes = 0;
+            if work > 0 {
+                let (attribute, server) = page.key(position);
+                if current.replace(attribute) != Some(attribute) {
+                    self.begin(attribute);
+                }
+                bytes = self.add(attribute, server)?;
+            }
+            self.meter.spend(work + self.points.cells.len(), bytes)?;
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, attribute: AttributeRef<'_>) {
+        let Fragment { keeps_name, output, .. } = self.fragment;
+        let stays = |name: &[u8]| *keeps_name || !describes_metric(name);
+        if self.fingerprint.is_some() {
+            self.attribute_hash = SeriesSeed::hash_attribute(attribute);
+        }
+        self.attribute = None;
+        if let Sink::Series(_) | Sink::Ranking(_) = self.sink {
+            self.labels.set(attribute, stays);
+        }
+        if let Output::Groups(grouping, _) | Output::Ranking { grouping, .. } = output {
+            self.group.set(attribute, |name| grouping.keeps(name) && stays(name));
+        }
+    }
+
+    /// Takes the column just read to the output, and returns the bytes that it keeps there.
+    #[inline]
+    fn add(&mut self, attribute: AttributeRef<'_>, server: &Server) -> Result<usize> {
+        if let Some(fingerprint) = &mut self.fingerprint {
+            let server_hash = server.stable_hash();
+            let seed = SeriesSeed::from_hashes(server_hash, self.attribute_hash);
+            fingerprint.add(Bucket::of_hash(server_hash), Digest::of_column(seed, &self.column));
+        }
+        if !matches!(self.sink, Sink::Nothing | Sink::Samples(_)) && !self.evaluate()? {
+            return Ok(0);
+        }
+        let mut labels = || Labels::from_bytes(self.labels.fill(server));
+        Ok(match &mut self.sink {
+            Sink::Nothing => 0,
+            Sink::Groups(groups) => groups.add(self.group.fill(server), &self.points),
+            Sink::Ranking(ranking) => ranking.add(self.group.fill(server), labels, &self.points),
+            Sink::Series(all) => {
+                let series = Series { labels: labels(), points: self.points.clone() };
+                let bytes = series.bytes();
+                all.push(series);
+                bytes
+            }
+            Sink::Samples(all) => {
+                let owned = self.attribute.get_or_insert_with(|| attribute.to_attribute()).clone();
+                let key = SeriesKey { attribute: owned, server: server.clone() };
+                all.push(twinmon_model::Series { key, column: self.column.clone() });
+                16 * self.column.len() + attribute.as_bytes().len() + 128
+            }
+        })
+    }
+
+    /// Turns the column into points, and says whether there are any.
+    #[inline]
+    fn evaluate(&mut self) -> Result<bool> {
+        let Self { fragment, column, points, meter, .. } = self;
+        match &fragment.source {
+            Source::Latest { instants, timestamps } => {
+                sample_latest(*instants, column, *timestamps, points);
+            }
+            Source::Window(window, arguments) => {
+                window.evaluate(column, arguments, points, meter)?
+            }
+            Source::Samples => return Ok(false),
+        }
+        for (stage, arguments) in &fragment.stages {
+            stage.apply(points, arguments, column, meter)?;
+        }
+        Ok(points.trim())
+    }
+
+    pub fn finish(mut self, evaluation: &mut Evaluation) -> Result<()> {
+        for (bucket, digest) in self.fingerprint.iter().flat_map(Fingerprint::iter) {
+            evaluation.fingerprint.add(bucket, digest);
+        }
+        let mut partial = Partial::default();
+        match self.sink {
+            Sink::Nothing => {}
+            Sink::Samples(samples) => partial.samples = samples,
+            Sink::Series(series) => partial.series = series,
+            Sink::Groups(groups) => partial.groups = groups.into_parts(),
+            Sink::Ranking(ranking) => partial.series = ranking.finish(&mut self.meter)?,
+        }
+        evaluation.partial.append(partial);
+        Ok(())
+    }
+}
