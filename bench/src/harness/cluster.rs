@@ -8,8 +8,9 @@ use std::{
 
 use anyhow::Result;
 use tempfile::TempDir;
+use twinmon_client::{Access, Client};
 
-use super::{Process, free_address, get, output, program, scratch};
+use super::{Process, free_address, get, output, program, runtime, scratch};
 
 /// Running nodes, with their access files.
 #[derive(Debug)]
@@ -57,6 +58,12 @@ impl Cluster {
     /// The access file of `admin`, `collector` or `reader`.
     pub fn access(&self, name: &str) -> PathBuf {
         self.access_folder.join(format!("{name}.toml"))
+    }
+
+    /// A new client with the admin's credential, on the harness's runtime.
+    pub fn client(&self) -> Result<Client> {
+        let _context = runtime().enter();
+        Ok(Client::connect(Access::load(self.access("admin"))?)?)
     }
 
     /// One of twinmon's programs with `arguments`, and the admin's access file after them.

@@ -13,6 +13,13 @@ pub fn runtime() -> &'static Runtime {
     &RUNTIME
 }
 
+/// Runs `future` on [`runtime`] and waits for it. Unlike tokio's, it may be called from async code.
+pub fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> T {
+    let (sender, receiver) = mpsc::channel();
+    runtime().spawn(async move { drop(sender.send(future.await)) });
+    receiver.recv().expect("the future did not panic")
+}
+
 /// The client with which to build a request for [`send`].
 pub fn http() -> &'static Client {
     static CLIENT: LazyLock<Client> = LazyLock::new(|| {
@@ -44,15 +51,11 @@ impl Reply {
 
 /// Sends `request` and waits for the whole reply.
 pub fn send(request: RequestBuilder) -> Result<Reply> {
-    let (sender, receiver) = mpsc::channel();
-    let exchange = async {
+    block_on(async {
         let response = request.send().await?;
         let status = response.status().as_u16();
-        anyhow::Ok(Reply { status, body: String::from_utf8(response.bytes().await?.into())? })
-    };
-    // Not `block_on`, which would panic in an async test.
-    runtime().spawn(async move { sender.send(exchange.await) });
-    receiver.recv()?
+        Ok(Reply { status, body: String::from_utf8(response.bytes().await?.into())? })
+    })
 }
 
 /// The body of a GET that succeeds.
@@ -63,4 +66,14 @@ pub fn get(url: &str) -> Result<String> {
 /// The reply to a POST of `body`.
 pub fn post(url: &str, body: impl Into<reqwest::Body>) -> Result<Reply> {
     send(http().post(url).body(body))
+}
+
+/// The sum of the metric `name`, which must be there, on the page of metrics at `url`.
+pub fn metric(url: &str, name: &str) -> Result<f64> {
+    let page = get(url)?;
+    let lines = page.lines().filter(|line| line.split([' ', '{']).next() == Some(name));
+    let values = lines.map(|line| line.rsplit(' ').next().unwrap_or_default().parse());
+    let values = values.collect::<Result<Vec<f64>, _>>()?;
+    ensure!(!values.is_empty(), "{url} has no metric {name}");
+    Ok(values.iter().sum())
 }

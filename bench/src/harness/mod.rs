@@ -22,7 +22,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 pub use cluster::{Cluster, Node};
-pub use http::{Reply, get, http, post, runtime, send};
+pub use http::{Reply, block_on, get, http, metric, post, runtime, send};
 pub use process::{HeapWatch, Process};
 use tempfile::TempDir;
 

@@ -102,7 +102,7 @@ impl Process {
     /// User and system time of all its threads since its last start.
     pub fn cpu_time(&self) -> Result<Duration> {
         let stat = procfs::process::Process::new(self.id()?)?.stat()?;
-        Ok(Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second().try_into()?)
+        Ok(Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()))
     }
 
     /// Its anonymous resident memory.

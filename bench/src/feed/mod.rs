@@ -1,0 +1,8 @@
+//! Ways to send a fleet's samples. Each returns once all are acknowledged, and fails on a refusal.
+
+mod native;
+mod protobuf;
+mod remote;
+
+pub use native::{native_reports, native_series, write};
+pub use remote::{remote_reports, remote_series};
