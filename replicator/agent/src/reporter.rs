@@ -1,0 +1,122 @@
+//! Turns what one source measures, round after round, into reports.
+
+use twinmon_model::{
+    AttributeList, AttributeRef, Batch, BatchBuilder, Interner, Report, STALE_BITS, Server,
+    Timestamp,
+};
+
+/// The series of one source. While the same ones come back, in whatever order, every report has
+/// the same attribute list, so only values travel. One that stays away gets a stale marker.
+pub struct Reporter {
+    server: Server,
+    /// The attributes of the last report.
+    list: AttributeList,
+    /// Those of `list`, and then those that are new in this round.
+    known: Interner,
+    /// This round's value of each of `known`.
+    values: Vec<Option<f64>>,
+    /// This round's samples that have times of their own.
+    batch: BatchBuilder,
+}
+
+impl Reporter {
+    /// A source whose series belong to `server`.
+    pub fn new(server: Server) -> Self {
+        let (list, known) = (AttributeList::new([]), Interner::default());
+        Self { server, list, known, values: Vec::new(), batch: BatchBuilder::default() }
+    }
+
+    /// Adds `samples` to the round at `time`. Of two for one series the last stays. One with
+    /// another time is passed on as it is, and its series is never marked stale.
+    pub fn add(&mut self, time: Timestamp, samples: &Batch) {
+        samples.for_each(|_, attribute, sample| {
+            if sample.time != time {
+                return self.batch.sample(&self.server, attribute, sample.time, sample.value);
+            }
+            let position = self.known.intern(attribute.as_bytes()) as usize;
+            self.values.resize(self.known.names().len(), None);
+            self.values[position] = Some(sample.value);
+        });
+    }
+
+    /// Forgets this round's values.
+    pub fn discard(&mut self) {
+        self.values.fill(None);
+        self.batch.finish();
+    }
+
+    /// How many series have a value in this round and had none in the last.
+    pub fn added(&self) -> usize {
+        self.values[self.list.len()..].iter().flatten().count()
+    }
+
+    /// Ends the round, and returns its report and stale markers.
+    pub fn finish(&mut self, time: Timestamp) -> Batch {
+        let mut batch = std::mem::take(&mut self.batch);
+        let values: Vec<f64> = self.values.iter().flatten().copied().collect();
+        if values.len() != self.list.len() || values.len() != self.values.len() {
+            for (attribute, _) in self.list.iter().zip(&self.values).filter(|(_, v)| v.is_none()) {
+                batch.sample(&self.server, attribute, time, f64::from_bits(STALE_BITS));
+            }
+            let present = self.known.names().iter().zip(&self.values).filter(|(_, v)| v.is_some());
+            self.list =
+                AttributeList::new(present.map(|(name, _)| AttributeRef::from_trusted(name)));
+            self.known = Interner::default();
+            for name in self.list.names().iter() {
+                self.known.intern(name);
+            }
+        }
+        self.values = vec![None; values.len()];
+        let report = Report { server: &self.server, time, attributes: &self.list, values: &values };
+        batch.report(report).expect("the list was made from the values");
+        batch.finish()
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use twinmon_model::{Attribute, is_stale};
+
+    use super::*;
+
+    /// Each sample as `attribute value`, sorted.
+    pub fn lines(batch: &Batch) -> Vec<String> {
+        let mut lines = Vec::new();
+        batch.for_each(|_, attribute, sample| match is_stale(sample.value) {
+            true => lines.push(format!("{attribute} stale")),
+            false => lines.push(format!("{attribute} {}", sample.value)),
+        });
+        lines.sort();
+        lines
+    }
+
+    const TIME: Timestamp = Timestamp(1000);
+
+    fn add(reporter: &mut Reporter, values: &[(&str, f64)]) {
+        let mut batch = BatchBuilder::default();
+        for &(name, value) in values {
+            batch.sample(&reporter.server, Attribute::new(name, []).unwrap().view(), TIME, value);
+        }
+        reporter.add(TIME, &batch.finish());
+    }
+
+    fn round(reporter: &mut Reporter, values: &[(&str, f64)]) -> Batch {
+        add(reporter, values);
+        reporter.finish(TIME)
+    }
+
+    #[test]
+    fn the_list_is_reused_and_a_series_that_ends_is_marked_once() {
+        let mut reporter = Reporter::new(Server::new("web").unwrap());
+        let first = round(&mut reporter, &[("a", 1.0), ("b", 2.0)]);
+        let second = round(&mut reporter, &[("b", 9.0), ("a", 3.0), ("b", 4.0)]);
+        assert!(std::ptr::eq(first.lists()[0].names(), second.lists()[0].names()));
+        assert_eq!(lines(&second), ["a 3", "b 4"]);
+        let third = round(&mut reporter, &[("c", 5.0), ("b", 6.0)]);
+        assert_eq!(lines(&third), ["a stale", "b 6", "c 5"]);
+        add(&mut reporter, &[("never_sent", 0.0)]);
+        reporter.discard();
+        assert_eq!(lines(&round(&mut reporter, &[])), ["b stale", "c stale"]);
+        assert!(round(&mut reporter, &[]).is_empty());
+    }
+}
