@@ -1,1 +1,108 @@
-//! HTTP in and out.
+//! HTTP in and out: a [`Client`] that acts for outside senders and readers.
+
+mod bodies;
+mod failure;
+mod ingest;
+mod listen;
+mod metadata;
+mod metrics;
+mod routes;
+mod trust;
+mod write;
+
+use std::{io, net::SocketAddr, sync::Arc};
+
+use tokio::net::TcpListener;
+use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
+use twinmon_client::Client;
+
+use crate::{
+    bodies::{BODIES_BYTES_MAX, Bodies},
+    ingest::Ingest,
+    metadata::Catalogue,
+    metrics::Metrics,
+    trust::{Trust, is_loopback},
+};
+pub use crate::{ingest::WRITE_BYTES_MAX, trust::CheckToken};
+
+/// What a gateway needs.
+pub struct Config {
+    /// Reaches the nodes.
+    pub client: Client,
+    /// Shown at `/metrics`. The gateway adds its own.
+    pub registry: prometheus::Registry,
+    /// Recognises the tokens of credentials.
+    pub check_token: CheckToken,
+    /// For HTTPS, which any address but loopback requires.
+    pub tls: Option<Arc<ServerConfig>>,
+    /// The address of a proxy in front. With one, loopback needs a credential too.
+    pub external_url: Option<String>,
+}
+
+/// What every handler shares.
+struct Gateway {
+    client: Client,
+    trust: Trust,
+    bodies: Bodies,
+    ingest: Ingest,
+    metadata: Catalogue,
+    metrics: Metrics,
+}
+
+/// Serves HTTP until `shutdown` completes, and then finishes the requests in progress.
+pub async fn serve(
+    listener: TcpListener,
+    config: Config,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), ServeError> {
+    let Config { client, registry, check_token, tls, external_url } = config;
+    let on_loopback = check_address(listener.local_addr()?, tls.is_some())?;
+    let gateway = Gateway {
+        client,
+        trust: Trust::new(check_token, on_loopback, external_url.as_deref())?,
+        bodies: Bodies::new(BODIES_BYTES_MAX),
+        ingest: Ingest::default(),
+        metadata: Catalogue::default(),
+        metrics: Metrics::new(registry)?,
+    };
+    let router = routes::router(Arc::new(gateway));
+    listen::accept_until(listener, router, tls.map(TlsAcceptor::from), shutdown).await;
+    Ok(())
+}
+
+/// Returns whether `address` is on loopback.
+fn check_address(address: SocketAddr, has_tls: bool) -> Result<bool, ServeError> {
+    match is_loopback(address.ip()) {
+        false if !has_tls => Err(ServeError::NeedsTls(address)),
+        on_loopback => Ok(on_loopback),
+    }
+}
+
+/// Why a gateway cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    /// Tokens would cross the network in the clear.
+    #[error("HTTP on {0}, which is not loopback, needs a TLS certificate")]
+    NeedsTls(SocketAddr),
+    /// The proxy's address cannot be read.
+    #[error("the external URL {0:?} is not of the form https://HOST[:PORT][/PATH]")]
+    ExternalUrl(String),
+    /// The registry already holds a gateway's metrics.
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
+    /// The listener is unusable.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_http_stays_on_loopback() {
+        let check = |address: &str, has_tls| check_address(address.parse().unwrap(), has_tls).ok();
+        assert_eq!([check("127.0.0.1:1", false), check("[::1]:1", true)], [Some(true); 2]);
+        assert_eq!([check("0.0.0.0:1", false), check("0.0.0.0:1", true)], [None, Some(false)]);
+    }
+}

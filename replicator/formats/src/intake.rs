@@ -146,6 +146,14 @@ impl Intake {
         Parsed { batch: self.builder.finish(), ..std::mem::take(&mut self.parsed) }
     }
 
+    /// Takes the refusals and notes so far, and leaves the samples for the next input to join.
+    pub fn take_remarks(&mut self) -> (Refusals, Vec<String>) {
+        // Another format could mean something else by the same bytes.
+        self.spellings.clear();
+        self.meanings.clear();
+        (std::mem::take(&mut self.parsed.refused), std::mem::take(&mut self.parsed.notes))
+    }
+
     pub(crate) fn options(&self) -> &Options {
         &self.options
     }

@@ -39,6 +39,15 @@ impl Span {
         (self.earliest <= self.latest).then_some((Timestamp(self.earliest), Timestamp(self.latest)))
     }
 
+    /// The earliest and the latest time, later by `shift_ms`.
+    pub fn shifted(self, shift_ms: i64) -> Self {
+        let mut shifted = Self::default();
+        for time in self.bounds().into_iter().flat_map(<[_; 2]>::from) {
+            shifted.include(Timestamp(time.0.saturating_add(shift_ms)));
+        }
+        shifted
+    }
+
     /// The shift that brings the latest time to `end`. If that could bring times of different
     /// minutes into one, where only one would be kept, it is rounded down to whole minutes.
     pub fn shift_to_end_at(self, end: Timestamp) -> i64 {

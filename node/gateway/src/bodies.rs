@@ -1,0 +1,112 @@
+//! Reads request bodies within one budget of memory.
+
+use std::{ops::Deref, sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, HttpBody},
+    http::StatusCode,
+};
+use futures::StreamExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::failure::Failure;
+
+/// The most memory that the bodies of all requests may take together.
+pub(crate) const BODIES_BYTES_MAX: usize = 256 << 20;
+/// How long a body may take to arrive.
+const BODY_TIME_MAX: Duration = Duration::from_secs(60);
+
+pub(crate) struct Bodies {
+    budget: Arc<Semaphore>,
+}
+
+/// A whole body, which counts against the budget until it is dropped.
+pub(crate) struct Received {
+    bytes: Vec<u8>,
+    share: OwnedSemaphorePermit,
+}
+
+impl Deref for Received {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Bodies {
+    pub(crate) fn new(budget_bytes: usize) -> Self {
+        Self { budget: Arc::new(Semaphore::new(budget_bytes)) }
+    }
+
+    /// Fails with 413 for more than `bytes_max`, and with 503 for what may work another time.
+    pub(crate) async fn read(&self, body: Body, bytes_max: usize) -> Result<Received, Failure> {
+        let late = || format!("the body did not arrive within {} s", BODY_TIME_MAX.as_secs());
+        let read = tokio::time::timeout(BODY_TIME_MAX, self.collect(body, bytes_max)).await;
+        read.map_err(|_| Failure::unavailable(late()))?
+    }
+
+    async fn collect(&self, body: Body, bytes_max: usize) -> Result<Received, Failure> {
+        let too_large = || {
+            let message = format!("the body takes more than the limit of {bytes_max} bytes");
+            Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+        };
+        let declared = body.size_hint().exact().map_or(bytes_max, |size| size as usize);
+        if declared > bytes_max {
+            return Err(too_large());
+        }
+        let mut received = Received { bytes: Vec::new(), share: self.reserve(0)? };
+        let mut chunks = body.into_data_stream();
+        while let Some(chunk) = chunks.next().await {
+            let cut = |error| Failure::bad_request(format!("the body is incomplete: {error}"));
+            let chunk = chunk.map_err(cut)?;
+            let (needed, held) = (received.len() + chunk.len(), received.share.num_permits());
+            if needed > declared {
+                return Err(too_large());
+            }
+            // Memory follows what has arrived, not what was announced, so stalling holds none.
+            if needed > held {
+                let capacity = (2 * needed).min(declared);
+                received.share.merge(self.reserve(capacity - held)?);
+                received.bytes.reserve_exact(capacity - received.bytes.len());
+            }
+            received.bytes.extend_from_slice(&chunk);
+        }
+        Ok(received)
+    }
+
+    /// Never waits: requests that each hold a part and wait for more would wait for ever.
+    fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Failure> {
+        let share = self.budget.clone().try_acquire_many_owned(bytes as u32);
+        share.map_err(|_| Failure::unavailable("too many large requests are in progress"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::stream;
+
+    use super::*;
+
+    fn chunked(chunks: usize, then_stall: bool) -> Body {
+        let sent = stream::repeat_with(|| Ok::<_, std::io::Error>(vec![0; 10])).take(chunks);
+        Body::from_stream(sent.chain(stream::pending().take(usize::from(then_stall))))
+    }
+
+    fn status(read: Result<Received, Failure>) -> Option<u16> {
+        read.err().map(|failure| failure.status.as_u16())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn bodies_share_one_budget_and_give_it_back() {
+        let bodies = Bodies::new(100);
+        assert_eq!(status(bodies.read(chunked(9, false), 80).await), Some(413));
+        assert_eq!(status(bodies.read(chunked(3, true), 80).await), Some(503));
+        let held = bodies.read(chunked(8, false), 80).await.unwrap();
+        assert_eq!(held.len(), 80);
+        assert_eq!(status(bodies.read(vec![0; 21].into(), 80).await), Some(503));
+        assert_eq!(status(bodies.read(vec![0; 20].into(), 80).await), None);
+        drop(held);
+        assert_eq!(status(bodies.read(vec![0; 100].into(), 100).await), None);
+    }
+}

@@ -1,0 +1,70 @@
+//! The gateway's own metrics, and the page of all the process's.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+use prometheus::{IntCounterVec, Opts, Registry, TextEncoder};
+use twinmon_model::Receipt;
+
+use crate::{Gateway, failure::Failure};
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    kept: IntCounterVec,
+    refused: IntCounterVec,
+}
+
+impl Metrics {
+    pub(crate) fn new(registry: Registry) -> prometheus::Result<Self> {
+        let counter = |name: &str, help: &str, labels: &[&str]| {
+            let counter = IntCounterVec::new(Opts::new(name, help), labels)?;
+            registry.register(Box::new(counter.clone())).map(|()| counter)
+        };
+        Ok(Self {
+            requests: counter(
+                "twinmon_http_requests_total",
+                "HTTP requests answered.",
+                &["route", "code"],
+            )?,
+            kept: counter(
+                "twinmon_http_samples_kept_total",
+                "Samples written over HTTP and acknowledged by a node.",
+                &["format"],
+            )?,
+            refused: counter(
+                "twinmon_http_samples_refused_total",
+                "Samples written over HTTP and turned away for good.",
+                &["format", "reason"],
+            )?,
+            registry,
+        })
+    }
+
+    pub(crate) fn count_request(&self, route: &str, status: StatusCode) {
+        self.requests.with_label_values(&[route, status.as_str()]).inc();
+    }
+
+    pub(crate) fn count_samples(&self, format: &str, receipt: &Receipt) {
+        self.kept.with_label_values(&[format]).inc_by(receipt.kept);
+        for (reason, refusal) in receipt.refused.iter() {
+            self.refused.with_label_values(&[format, reason.as_str()]).inc_by(refusal.count);
+        }
+    }
+}
+
+pub(crate) async fn page(
+    State(gateway): State<Arc<Gateway>>,
+) -> Result<impl IntoResponse, Failure> {
+    let registry = gateway.metrics.registry.clone();
+    let failed =
+        |error: &dyn ToString| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    // Collectors may wait for the store's locks.
+    let families = tokio::task::spawn_blocking(move || registry.gather()).await;
+    let text = TextEncoder::new().encode_to_string(&families.map_err(|error| failed(&error))?);
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.map_err(|error| failed(&error))?))
+}

@@ -1,0 +1,61 @@
+//! Every path, with the role that it needs.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{StatusCode, Uri},
+    middleware::{Next, from_fn_with_state},
+    response::{IntoResponse, Response},
+    routing::{MethodRouter, get, post},
+};
+use twinmon_client::{Role, call::GetTopology};
+
+use crate::{Gateway, failure::Failure, metadata, metrics, write};
+
+/// For probes, which hold no credential and learn nothing but up or down.
+const ANYONE: Option<Role> = None;
+const WRITE: Option<Role> = Some(Role::Write);
+const READ: Option<Role> = Some(Role::Read);
+
+const READY_TIME_MAX: Duration = Duration::from_secs(2);
+
+pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
+    let routes: Vec<(&str, _, MethodRouter<_>)> = vec![
+        ("/-/healthy", ANYONE, get("healthy\n")),
+        ("/-/ready", ANYONE, get(ready)),
+        ("/api/v1/write", WRITE, post(write::remote_write)),
+        ("/api/v1/import/prometheus", WRITE, post(write::prometheus_text)),
+        ("/api/v1/metadata", READ, get(metadata::list)),
+        ("/metrics", READ, get(metrics::page)),
+    ];
+    let router = routes.into_iter().fold(Router::new(), |router, (path, role, handler)| {
+        router.route(path, handler.layer(from_fn_with_state((gateway.clone(), path, role), guard)))
+    });
+    router.fallback(not_found).with_state(gateway)
+}
+
+async fn guard(
+    State((gateway, route, role)): State<(Arc<Gateway>, &'static str, Option<Role>)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let response = match role.map_or(Ok(()), |role| gateway.trust.admit(request.headers(), role)) {
+        Ok(()) => next.run(request).await,
+        Err(failure) => failure.into_response(),
+    };
+    gateway.metrics.count_request(route, response.status());
+    response
+}
+
+async fn ready(State(gateway): State<Arc<Gateway>>) -> Result<&'static str, Failure> {
+    match tokio::time::timeout(READY_TIME_MAX, gateway.client.ask_any(GetTopology)).await {
+        Ok(Ok(_)) => Ok("ready\n"),
+        _ => Err(Failure::unavailable("not ready: no node answers")),
+    }
+}
+
+async fn not_found(uri: Uri) -> Failure {
+    Failure::new(StatusCode::NOT_FOUND, format!("there is nothing at {}", uri.path()))
+}
