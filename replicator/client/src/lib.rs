@@ -1,1 +1,24 @@
-//! Dual write, reads across twins and pairs, and the spool.
+//! The twinmon client: dual write, reads across twins and pairs, and the spool.
+//!
+//! Start at [`Client`]. `examples/report.rs` writes a report and reads it back.
+
+mod client;
+mod metrics;
+mod peer;
+mod read;
+mod read_pair;
+mod route;
+mod write;
+
+pub use client::Client;
+pub use read::ReadError;
+pub use twinmon_model as model;
+pub use twinmon_wire::{
+    Access, AccessError, Call, CallError, Credential, Dial, Node, Reply, Request, Role, call,
+    crypto_provider, default_data_dir,
+};
+pub use write::WriteError;
+
+mod spool;
+
+pub use spool::{Spool, SpoolError, SpoolStatus, Undelivered};

@@ -43,8 +43,11 @@ pub struct BatchBody {
     pub(crate) attributes: Names,
     pub(crate) heads: Vec<Head>,
     // Each row takes its share of these three in turn.
+    #[serde(with = "crate::packed")]
     pub(crate) values: Vec<f64>,
+    #[serde(with = "crate::packed")]
     pub(crate) picks: Vec<u32>,
+    #[serde(with = "crate::packed")]
     pub(crate) times: Vec<i64>,
 }
 

@@ -14,6 +14,7 @@ mod ring;
 mod sample;
 mod selector;
 mod server;
+mod stored;
 mod time;
 mod topology;
 
@@ -32,6 +33,9 @@ pub use ring::{Ring, WEIGHT_MAX};
 pub use sample::{Column, STALE_BITS, Sample, Series, SeriesKey, is_stale};
 pub use selector::{Matcher, Operator, Selection, Selector, SelectorError};
 pub use server::{SERVER_BYTES_MAX, Server};
+pub use stored::{
+    LabelQuery, RETENTION_DEFAULT, RETENTION_KEY, SegmentInfo, StoreStatus, retention,
+};
 pub use time::{
     DAY_MINUTES, DAY_MS, Day, HOUR_MS, MINUTE_MS, Minute, TimeError, TimeRange, Timestamp,
     format_duration, parse_duration,

@@ -28,6 +28,11 @@ impl Records {
         Record { key: key.to_owned(), stamp: after_all.map_or(now, |stamp| stamp.max(now)), value }
     }
 
+    /// Like [`Self::draft`], for a record that holds `value` as JSON.
+    pub fn draft_json(&self, key: &str, value: &impl Serialize, now: Timestamp) -> Record {
+        self.draft(key, Some(serde_json::to_string(value).expect("a record is plain data")), now)
+    }
+
     /// Whether [`Self::apply`] would keep `record`. The content breaks a tie between stamps.
     pub fn is_news(&self, record: &Record) -> bool {
         let known = self.0.get(&record.key);
@@ -46,6 +51,12 @@ impl Records {
     /// The content of `key`, unless it is absent or deleted.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key)?.value.as_deref()
+    }
+
+    /// The records whose keys start with `prefix`, in order, tombstones included.
+    pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Record> {
+        let from = self.0.range(prefix.to_owned()..).map(|(_, record)| record);
+        from.take_while(move |record| record.key.starts_with(prefix))
     }
 
     /// Every record in the order of the keys, tombstones included.

@@ -1,0 +1,253 @@
+//! Dual write: every sample goes to both twins of the pair that owns it.
+
+use std::{fmt, panic::resume_unwind, sync::Arc};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{join, join_all},
+    stream::FuturesUnordered,
+};
+use tokio::sync::oneshot;
+use twinmon_model::{
+    BATCH_SAMPLES_MAX, Batch, BatchError, PairId, PairState, Reason, Receipt, TimeRange, Topology,
+    TopologyVersion,
+};
+use twinmon_wire::{CallError, call::Missed};
+
+use crate::{
+    Client,
+    client::{Twin, combine},
+    route::Routes,
+};
+
+/// How often one request follows a changing topology before it gives up.
+pub(crate) const ROUTINGS_MAX: usize = 8;
+
+type Outcome = Result<Receipt, CallError>;
+
+impl Client {
+    /// Writes `batch`, and succeeds once every sample is on at least one twin of its pair.
+    ///
+    /// While both twins are well it waits for both. The write starts at once and goes on if the
+    /// future is dropped; to pipeline, hold a few futures at a time. With no twin of some pair
+    /// answering it fails after about five seconds. Writing a sample twice does no harm.
+    pub fn write(
+        &self,
+        batch: Batch,
+    ) -> impl Future<Output = Result<Receipt, WriteError>> + Send + use<> {
+        tokio::spawn(self.clone().deliver(Arc::new(batch))).then(|joined| async {
+            match joined.map_err(|error| error.try_into_panic()) {
+                Ok(outcome) => outcome,
+                Err(Ok(panic)) => resume_unwind(panic),
+                // The runtime is shutting down, and is about to drop this future too.
+                Err(Err(_)) => std::future::pending().await,
+            }
+        })
+    }
+
+    async fn deliver(self, mut batch: Arc<Batch>) -> Result<Receipt, WriteError> {
+        let mut receipt = Receipt::default();
+        let mut routings = 0;
+        loop {
+            routings += 1;
+            match self.route_and_write(&mut batch, &mut receipt).await {
+                Ok(()) => return Ok(receipt),
+                Err(CallError::Stale(_)) if routings < ROUTINGS_MAX => {}
+                Err(cause) => {
+                    let undelivered = Arc::unwrap_or_clone(batch);
+                    return Err(WriteError { receipt, undelivered, cause });
+                }
+            }
+        }
+    }
+
+    /// On failure, leaves in `batch` what was not delivered.
+    async fn route_and_write(
+        &self,
+        batch: &mut Arc<Batch>,
+        receipt: &mut Receipt,
+    ) -> Result<(), CallError> {
+        if batch.len() > BATCH_SAMPLES_MAX {
+            return Err(CallError::Invalid(BatchError::TooLarge(batch.len()).to_string()));
+        }
+        let topology = &self.topology().await?;
+        let routes = Routes::new(topology, batch);
+        let to_owners = (routes.split(|place| Some(place.owner)).into_iter())
+            .map(|(pair, part)| async move { (pair, self.write_pair(topology, pair, part).await) });
+        let to_heirs = routes.split(|place| place.heir).into_iter().map(|(pair, part)| {
+            // Nothing is read from an heir yet, and it is repaired before anything is.
+            let twins = self.twins(topology, topology.pair(pair));
+            join_all(
+                self.send_copies(twins, &part, topology.version(), false).map(Delivery::linger),
+            )
+        });
+        let (outcomes, _) = join(join_all(to_owners), join_all(to_heirs)).await;
+        let (mut failed, mut errors) = (Vec::new(), Vec::new());
+        for (pair, outcome) in outcomes {
+            match outcome {
+                Ok(part) => receipt.absorb(part),
+                Err(error) => {
+                    failed.push(pair);
+                    errors.push((format!("pair {}", topology.pair(pair).name), error));
+                }
+            }
+        }
+        if failed.is_empty() {
+            return Ok(());
+        }
+        *batch = routes.part(|place| failed.contains(&place.owner));
+        Err(combine(errors))
+    }
+
+    async fn write_pair(&self, topology: &Topology, pair: PairId, batch: Arc<Batch>) -> Outcome {
+        let (pair, samples) = (topology.pair(pair), batch.len() as u64);
+        if pair.state == PairState::Forgotten {
+            let mut receipt = Receipt::default();
+            let example = || format!("its minute belongs to the forgotten pair {}", pair.name);
+            receipt.refused.add(Reason::TooOld, samples, example);
+            return Ok(receipt);
+        }
+        let twins = self.twins(topology, pair);
+        let mut copies: Vec<_> =
+            self.send_copies(twins, &batch, topology.version(), true).collect();
+        let mut errors = Vec::new();
+        while let Some((twin, outcome)) = first_of(&mut copies).await {
+            match outcome {
+                Ok(receipt) => return self.await_second(twin, receipt, copies.pop(), &batch).await,
+                Err(stale @ CallError::Stale(_)) => return Err(stale),
+                Err(error) => errors.push((twin.name, error)),
+            }
+        }
+        self.0.metrics.undelivered_samples.with_label_values(&[&pair.name]).inc_by(samples);
+        let error = combine(errors);
+        if matches!(error, CallError::Unreachable(_)) && !topology.is_single() {
+            self.look_for_news(topology);
+        }
+        Err(error)
+    }
+
+    /// Waits for the `other` copy while its twin is well, after `first` has given its `receipt`.
+    async fn await_second(
+        &self,
+        first: Twin,
+        receipt: Receipt,
+        other: Option<Delivery>,
+        batch: &Batch,
+    ) -> Outcome {
+        let Some(other) = other else { return Ok(receipt) };
+        let second = other.twin.clone();
+        match other.linger().await {
+            Some(Err(stale @ CallError::Stale(_))) => Err(stale),
+            // The twins' clocks differ, and one alone refused some samples for their time.
+            Some(Ok(rival)) if rival.kept != receipt.kept => {
+                let short = if rival.kept < receipt.kept { &second } else { &first };
+                self.note_missed(short, batch, rival.kept.abs_diff(receipt.kept));
+                Ok(if rival.kept > receipt.kept { rival } else { receipt })
+            }
+            _ => Ok(receipt),
+        }
+    }
+
+    /// Starts a copy to each twin that has room, and to the emptier one anyway if one is `needed`.
+    fn send_copies(
+        &self,
+        mut twins: Vec<Twin>,
+        batch: &Arc<Batch>,
+        routed_by: TopologyVersion,
+        needed: bool,
+    ) -> impl Iterator<Item = Delivery> + use<> {
+        twins.sort_by_cached_key(|twin| (!twin.peer.has_room_for(batch), twin.peer.queued_bytes()));
+        let mut copies = Vec::new();
+        for twin in twins {
+            if twin.peer.has_room_for(batch) || (needed && copies.is_empty()) {
+                copies.push(self.send_copy(twin, batch.clone(), routed_by));
+            } else {
+                self.note_missed(&twin, batch, batch.len() as u64);
+            }
+        }
+        copies.into_iter()
+    }
+
+    fn send_copy(&self, twin: Twin, batch: Arc<Batch>, routed_by: TopologyVersion) -> Delivery {
+        let (tell, outcome) = oneshot::channel();
+        let (client, to) = (self.clone(), twin.clone());
+        let write = twin.peer.write(batch.clone(), routed_by);
+        tokio::spawn(async move {
+            let outcome = write.await.map_err(|error| client.heed(error));
+            let missed = match &outcome {
+                Ok(_) => false,
+                // A writer that is still waiting routes again, and nothing is missed.
+                Err(CallError::Stale(_)) => tell.is_closed(),
+                Err(error) => !matches!(error, CallError::Denied(_) | CallError::Invalid(_)),
+            };
+            if missed {
+                client.note_missed(&to, &batch, batch.len() as u64);
+            } else if outcome.is_ok() {
+                to.peer.report_missed();
+            }
+            let _ = tell.send(outcome);
+        });
+        Delivery { twin, outcome }
+    }
+
+    fn note_missed(&self, twin: &Twin, batch: &Batch, samples: u64) {
+        if let Some((from, to)) = batch.time_span() {
+            self.0.metrics.missed_samples.with_label_values(&[&twin.name]).inc_by(samples);
+            twin.peer.note_missed(Missed { samples, range: TimeRange::new(from, to) });
+        }
+    }
+}
+
+/// A batch on its way to one twin. It goes on when this is dropped.
+struct Delivery {
+    twin: Twin,
+    outcome: oneshot::Receiver<Outcome>,
+}
+
+impl Delivery {
+    /// The outcome, unless the twin is behind or falls behind.
+    async fn linger(self) -> Option<Outcome> {
+        tokio::select! {
+            biased;
+            outcome = self.outcome => outcome.ok(),
+            () = self.twin.peer.falling_behind() => None,
+        }
+    }
+}
+
+/// Removes the copy that ends first.
+async fn first_of(copies: &mut Vec<Delivery>) -> Option<(Twin, Outcome)> {
+    let ends = copies
+        .iter_mut()
+        .enumerate()
+        .map(|(at, copy)| (&mut copy.outcome).map(move |end| (at, end)));
+    let (at, end) = ends.collect::<FuturesUnordered<_>>().next().await?;
+    let abandoned = |_| Err(CallError::Unreachable("the client is stopping".into()));
+    Some((copies.remove(at).twin, end.unwrap_or_else(abandoned)))
+}
+
+/// Some of a batch reached no twin of its pair.
+#[derive(thiserror::Error)]
+#[error("{cause}")]
+pub struct WriteError {
+    /// What became of the samples that were delivered.
+    pub receipt: Receipt,
+    /// The others.
+    pub undelivered: Batch,
+    /// Why, naming the pairs and nodes.
+    pub cause: CallError,
+}
+
+impl WriteError {
+    /// Whether writing [`Self::undelivered`] again may succeed with nobody's help.
+    pub fn is_retryable(&self) -> bool {
+        self.cause.is_retryable()
+    }
+}
+
+/// Leaves out the samples.
+impl fmt::Debug for WriteError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "WriteError({} samples undelivered: {:?})", self.undelivered.len(), self.cause)
+    }
+}

@@ -1,0 +1,182 @@
+//! Every kind of request, with its reply and the role that it needs.
+
+use serde::{Deserialize, Serialize};
+use twinmon_model::{Digest, Record, Selection, SeriesKey, TimeRange, TopologyVersion};
+
+use crate::{CallError, Page, Role};
+
+/// A kind of request, which knows the type of its reply.
+pub trait Call: Into<Request> + Clone + Send + Sync + 'static {
+    /// What a node answers.
+    type Reply: Send + 'static;
+
+    /// Takes the answer out of `reply`.
+    fn from_reply(reply: Reply) -> Result<Self::Reply, CallError>;
+}
+
+macro_rules! calls {
+    ($($name:ident -> $reply:ty, $role:expr;)*) => {
+        /// Any [`Call`].
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum Request {
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)*
+        }
+
+        /// The answer to the [`Request`] of the same name.
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        pub enum Reply {
+            $(#[doc = concat!("Answers [`", stringify!($name), "`].")] $name($reply),)*
+        }
+
+        impl Request {
+            /// The role that it needs, or `None` if any credential will do.
+            pub fn role(&self) -> Option<Role> {
+                match self { $(Self::$name(_) => $role,)* }
+            }
+
+            /// Its name in messages and self-metrics.
+            pub fn name(&self) -> &'static str {
+                match self { $(Self::$name(_) => stringify!($name),)* }
+            }
+        }
+
+        $(
+            impl From<$name> for Request {
+                fn from(call: $name) -> Self {
+                    Self::$name(call)
+                }
+            }
+
+            impl Call for $name {
+                type Reply = $reply;
+
+                fn from_reply(reply: Reply) -> Result<$reply, CallError> {
+                    match reply {
+                        Reply::$name(reply) => Ok(reply),
+                        _ => Err(CallError::Failed("the node answered another question".into())),
+                    }
+                }
+            }
+        )*
+    };
+}
+
+// A kind travels as its position here, so new ones go last.
+calls! {
+    Ping -> (), None;
+    GetTopology -> Vec<Record>, None;
+    ReportMissed -> (), Some(Role::Write);
+    ReadPage -> Page, Some(Role::Read);
+    DigestPage -> PageDigest, Some(Role::Read);
+    GetStatus -> NodeStatus, Some(Role::Read);
+    GetRecords -> Vec<Record>, Some(Role::Node);
+    CompareRecords -> RecordDifference, Some(Role::Node);
+    PutRecords -> (), Some(Role::Node);
+    Settle -> (), Some(Role::Admin);
+}
+
+/// Asks for a sign of life, which a node gives at once however busy its store is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Ping;
+
+/// Asks for the records that describe the topology.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GetTopology;
+
+/// Tells a node of copies that a client could not give it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReportMissed(pub Missed);
+
+/// Samples that one twin may lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Missed {
+    /// How many.
+    pub samples: u64,
+    /// From the earliest of them to the latest.
+    pub range: TimeRange,
+}
+
+impl Missed {
+    /// Adds these samples to `total`.
+    pub fn add_to(self, total: &mut Option<Self>) {
+        let total = total.get_or_insert(Self { samples: 0, ..self });
+        total.samples = total.samples.saturating_add(self.samples);
+        total.range.from = total.range.from.min(self.range.from);
+        total.range.to = total.range.to.max(self.range.to);
+    }
+}
+
+/// Asks for the next series of a selection. Where a page ends depends on nothing but the request
+/// and the samples, so twins that agree cut alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadPage {
+    /// The series and instants wanted.
+    pub selection: Selection,
+    /// The page starts after this series.
+    pub after: Option<SeriesKey>,
+    /// The page ends with the series that takes it to this size, counted as [`Page::cost`] does.
+    pub cost_max: u64,
+    /// The topology by which the node was chosen.
+    pub routed_by: TopologyVersion,
+}
+
+/// Asks for only the fingerprint of a page.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DigestPage(pub ReadPage);
+
+/// Stands for a [`Page`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PageDigest {
+    /// Its samples.
+    pub digest: Digest,
+    /// As [`Page::more_after`].
+    pub more_after: Option<SeriesKey>,
+    /// As [`Page::unreadable`].
+    pub unreadable: Vec<String>,
+}
+
+/// Asks how a node is.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GetStatus;
+
+/// How a node is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// Its name.
+    pub name: String,
+    /// The release that it runs.
+    pub version: String,
+    /// How long it has been running.
+    pub uptime_seconds: u64,
+    /// The topology that it knows.
+    pub topology: TopologyVersion,
+    /// What clients have said it lacks, and healing has not yet taken on.
+    pub missed: Option<Missed>,
+    /// What its store says of itself, as JSON, so that releases can differ in it.
+    pub store: String,
+}
+
+/// Asks for every record, tombstones included.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GetRecords;
+
+/// Gives a fingerprint for each bucket of the caller's records, and asks for those that differ.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CompareRecords(pub Vec<u64>);
+
+/// Where two nodes' records differ.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecordDifference {
+    /// The positions of the buckets, ascending.
+    pub buckets: Vec<usize>,
+    /// The answering node's records in them.
+    pub records: Vec<Record>,
+}
+
+/// Stores records durably, all or none. The node passes them on to the others.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PutRecords(pub Vec<Record>);
+
+/// Seals and merges now what would otherwise wait for its time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Settle;

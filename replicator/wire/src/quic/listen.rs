@@ -1,0 +1,230 @@
+//! The node's end: accepts connections, checks roles, and hands on writes and calls.
+
+use std::{
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use quinn::{Connection, Endpoint, Incoming, RecvStream, SendStream};
+use rustls::pki_types::CertificateDer;
+use tokio::{io::AsyncReadExt, sync::Semaphore, time::timeout};
+use twinmon_model::{Batch, BatchBody, TopologyVersion};
+
+use super::{
+    config::server_endpoint,
+    frame::{self, Acknowledgement, BROKEN, CALL_STREAM, CLOSED, WRITE_STREAM, WriteFrame, lost},
+    lists::{ListPool, ReceivedLists},
+};
+use crate::{Access, CallError, Caller, Node, Reply, Request, Role, authority::caller_of};
+
+/// Further connections are refused.
+const CONNECTIONS_MAX: usize = 500_000;
+/// Beyond this many unfinished handshakes, a client must first prove its address.
+const HANDSHAKES_UNPROVEN_MAX: usize = 1024;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// With this many writes or bytes of one connection unanswered, the node stops reading its stream.
+const UNANSWERED_WRITES_MAX: usize = 256;
+const UNANSWERED_BYTES_MAX: usize = 32 << 20;
+
+/// Says whether a credential is still valid. It is asked for every write and call.
+pub type Admit = Box<dyn Fn(&Caller) -> bool + Send + Sync>;
+
+/// A node's QUIC socket.
+#[derive(Clone)]
+pub struct Listener(Endpoint);
+
+struct Host {
+    node: Arc<dyn Node>,
+    admit: Admit,
+    lists: ListPool,
+    unproven: Semaphore,
+}
+
+impl Listener {
+    /// Binds `address` as the node whose credential is in `access`.
+    pub fn bind(address: SocketAddr, access: &Access) -> io::Result<Self> {
+        server_endpoint(address, access).map(Self)
+    }
+
+    /// The address that was bound.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    /// How many connections are open.
+    pub fn connections(&self) -> usize {
+        self.0.open_connections()
+    }
+
+    /// Serves `node` until [`Self::close`].
+    pub async fn serve(self, node: Arc<dyn Node>, admit: Admit) {
+        let unproven = Semaphore::new(HANDSHAKES_UNPROVEN_MAX);
+        let host = Arc::new(Host { node, admit, lists: ListPool::default(), unproven });
+        while let Some(incoming) = self.0.accept().await {
+            if self.connections() >= CONNECTIONS_MAX {
+                incoming.refuse();
+            } else {
+                tokio::spawn(serve_connection(Box::new(incoming), host.clone()));
+            }
+        }
+    }
+
+    /// Ends every connection, and tells the clients so that they need not wait to find out.
+    pub async fn close(&self) {
+        self.0.close(CLOSED.into(), b"the node is stopping");
+        let _ = timeout(Duration::from_millis(100), self.0.wait_idle()).await;
+    }
+}
+
+async fn serve_connection(incoming: Box<Incoming>, host: Arc<Host>) {
+    // Boxed, so that the task of a connection does not stay as large as its handshake.
+    let Some(session) = Box::pin(Session::accept(*incoming, host)).await else { return };
+    while let Ok((send, receive)) = session.connection.accept_bi().await {
+        tokio::spawn(session.clone().serve_stream(send, receive));
+    }
+}
+
+struct Session {
+    host: Arc<Host>,
+    connection: Connection,
+    caller: Caller,
+    has_write_stream: AtomicBool,
+}
+
+impl Session {
+    async fn accept(incoming: Incoming, host: Arc<Host>) -> Option<Arc<Self>> {
+        let from = incoming.remote_address();
+        let place = host.unproven.try_acquire().ok();
+        if place.is_none() && !incoming.remote_address_validated() {
+            let _ = incoming.retry();
+            return None;
+        }
+        let connection = timeout(HANDSHAKE_TIMEOUT, incoming).await.ok()?;
+        drop(place);
+        let connection =
+            connection.inspect_err(|error| tracing::debug!(%from, %error, "no handshake")).ok()?;
+        let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
+        let caller = caller_of(chain.first()?)?;
+        Some(Arc::new(Self { host, connection, caller, has_write_stream: false.into() }))
+    }
+
+    fn check(&self, what: &str, needed: Option<Role>) -> Result<(), CallError> {
+        let (name, role) = (&self.caller.credential.name, self.caller.credential.role);
+        if !(self.host.admit)(&self.caller) {
+            return Err(CallError::Denied(format!("the credential {name:?} has been revoked")));
+        }
+        match needed {
+            Some(needed) if !role.allows(needed) => Err(CallError::Denied(format!(
+                "the credential {name:?} has the role {role}, and {what} needs the role {needed}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn serve_stream(self: Arc<Self>, mut send: SendStream, mut receive: RecvStream) {
+        let ended = match receive.read_u8().await {
+            Ok(CALL_STREAM) => self.serve_call(&mut send, &mut receive).await,
+            Ok(WRITE_STREAM) if !self.has_write_stream.swap(true, Relaxed) => {
+                self.serve_writes(&mut send, &mut receive).await
+            }
+            Ok(kind) => Err(CallError::Invalid(format!("a stream of kind {kind} is not expected"))),
+            Err(error) => Err(lost(error)),
+        };
+        if let Err(CallError::Invalid(cause)) = ended {
+            let (from, name) = (self.connection.remote_address(), &self.caller.credential.name);
+            tracing::warn!(%from, name, cause, "closing a connection that broke the protocol");
+            self.connection.close(BROKEN.into(), cause.as_bytes());
+        }
+    }
+
+    async fn serve_call(
+        &self,
+        send: &mut SendStream,
+        receive: &mut RecvStream,
+    ) -> Result<(), CallError> {
+        let message = frame::read(receive).await?;
+        receive.read_to_end(0).await.map_err(lost)?;
+        let answer = async {
+            let request: Request = frame::decode(&message)?;
+            self.check(request.name(), request.role())?;
+            self.host.node.call(request).await
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = answer => answer,
+            _ = send.stopped() => return Ok(()),
+        };
+        let frame = frame::encode(&answer, 0)
+            .or_else(|too_large| frame::encode(&Err::<Reply, _>(too_large), 0))?;
+        send.write_chunk(frame).await.map_err(lost)
+    }
+
+    async fn serve_writes(
+        &self,
+        send: &mut SendStream,
+        receive: &mut RecvStream,
+    ) -> Result<(), CallError> {
+        // The read outlives each turn of the loop, since one dropped halfway would lose its bytes.
+        async fn read(stream: &mut RecvStream) -> (Result<Vec<u8>, CallError>, &mut RecvStream) {
+            (frame::read(stream).await, stream)
+        }
+        let mut next = pin!(read(receive));
+        let (mut lists, mut number) = (Ok(ReceivedLists::default()), 0);
+        let (mut unanswered, mut unanswered_bytes) = (FuturesUnordered::new(), 0);
+        loop {
+            let room =
+                unanswered.len() < UNANSWERED_WRITES_MAX && unanswered_bytes < UNANSWERED_BYTES_MAX;
+            tokio::select! {
+                biased;
+                Some((acknowledgement, size_bytes)) = unanswered.next() => {
+                    unanswered_bytes -= size_bytes;
+                    send.write_chunk(frame::encode(&acknowledgement, 0)?).await.map_err(lost)?;
+                }
+                (message, receive) = &mut next, if room => {
+                    next.set(read(receive));
+                    let message = message?;
+                    // A denied write is not decoded, so the table is out of step for good.
+                    lists = self.check("writing", Some(Role::Write)).and(lists);
+                    let write = match &mut lists {
+                        Ok(lists) => Ok(self.decode_write(&message, lists)?),
+                        Err(denied) => Err(denied.clone()),
+                    };
+                    unanswered.push(self.store(number, write, message.len()));
+                    unanswered_bytes += message.len();
+                    number += 1;
+                }
+            }
+        }
+    }
+
+    async fn store(
+        &self,
+        number: u64,
+        write: Result<(Arc<Batch>, TopologyVersion), CallError>,
+        size_bytes: usize,
+    ) -> (Acknowledgement, usize) {
+        let outcome = match write {
+            Ok((batch, routed_by)) => self.host.node.write(batch, routed_by).await,
+            Err(denied) => Err(denied),
+        };
+        ((number, outcome), size_bytes)
+    }
+
+    fn decode_write(
+        &self,
+        message: &[u8],
+        table: &mut ReceivedLists,
+    ) -> Result<(Arc<Batch>, TopologyVersion), CallError> {
+        let WriteFrame::<BatchBody> { routed_by, lists, body } = frame::decode(message)?;
+        let batch = Batch::from_parts(table.resolve(lists, &self.host.lists)?, body)
+            .map_err(|error| CallError::Invalid(error.to_string()))?;
+        Ok((Arc::new(batch), routed_by))
+    }
+}

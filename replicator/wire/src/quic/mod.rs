@@ -1,0 +1,16 @@
+//! The [`Node`](crate::Node) trait over QUIC. `docs/formats/wire.md` gives the bytes.
+
+mod config;
+mod dial;
+mod frame;
+mod link;
+mod listen;
+mod lists;
+
+pub use config::{crypto_provider, resolve};
+pub use dial::QuicDial;
+pub use frame::FRAME_BYTES_MAX;
+pub use listen::{Admit, Listener};
+
+#[cfg(test)]
+mod tests;
