@@ -156,6 +156,11 @@ impl TimeRange {
         self.from <= other.from && other.to <= self.to
     }
 
+    /// The shortest range that covers both.
+    pub fn hull(self, other: Self) -> Self {
+        Self::new(self.from.min(other.from), self.to.max(other.to))
+    }
+
     /// The instants that are in both, if there are any.
     pub fn intersect(self, other: Self) -> Option<Self> {
         let both = Self::new(self.from.max(other.from), self.to.min(other.to));

@@ -1,0 +1,106 @@
+//! Imports and long backlogs go straight into segments, one for each day.
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+use twinmon_model::{Batch, Column, Day, Interner, Row, Sample, Server, Timestamp};
+
+use crate::{Store, disk, error::Result, shelf::Replaced};
+
+/// A batch turned into columns, in the order of their series.
+struct Columns {
+    attributes: Interner,
+    servers: Vec<Server>,
+    /// The attribute, the position in `servers`, and the settled samples.
+    series: Vec<(u32, u32, Column)>,
+}
+
+impl Store {
+    pub(crate) fn write_segments(&self, batch: &Batch) -> Result<()> {
+        disk::admit(&self.sealed_dir, batch.size_bytes() as u64 / 4)?;
+        let Columns { attributes, servers, series } = Columns::new(batch);
+        let mut days: BTreeMap<Day, Vec<_>> = BTreeMap::new();
+        for (attribute, server, Column { times, values }) in &series {
+            let (mut times, mut values) = (&times[..], &values[..]);
+            while let Some(&first) = times.first() {
+                let day = Timestamp(first).day();
+                let len = times.partition_point(|&time| time <= day.range().to.0);
+                days.entry(day).or_default().push((
+                    *attribute,
+                    *server,
+                    &times[..len],
+                    &values[..len],
+                ));
+                (times, values) = (&times[len..], &values[len..]);
+            }
+        }
+        let mut column = Column::default();
+        for (day, pieces) in days {
+            let mut present: Vec<u32> = pieces.iter().map(|piece| piece.1).collect();
+            present.sort_unstable();
+            present.dedup();
+            let names = present.iter().map(|&server| servers[server as usize].clone()).collect();
+            let segment = self.write_segment((names, day.range()), false, |writer| {
+                pieces.iter().try_for_each(|&(attribute, server, times, values)| {
+                    times.clone_into(&mut column.times);
+                    values.clone_into(&mut column.values);
+                    let server = present.partition_point(|&other| other < server) as u32;
+                    writer.push(attributes.names().get(attribute), server, &column)
+                })
+            })?;
+            self.install(segment, Replaced::Nothing)?;
+            self.relieve(day)?;
+        }
+        Ok(())
+    }
+}
+
+impl Columns {
+    fn new(batch: &Batch) -> Self {
+        let mut servers = batch.servers().to_vec();
+        servers.sort_unstable();
+        servers.dedup();
+        let position = |server: &Server| servers.partition_point(|other| other < server) as u32;
+        let positions: Vec<u32> = batch.servers().iter().map(position).collect();
+        let mut attributes = Interner::default();
+        let mut intern = |names: &twinmon_model::Names| -> Vec<u32> {
+            names.iter().map(|name| attributes.intern(name)).collect()
+        };
+        let loose = intern(batch.attributes());
+        let lists: Vec<Vec<u32>> = batch.lists().iter().map(|list| intern(list.names())).collect();
+
+        let mut columns: HashMap<(u32, u32), Column> = HashMap::new();
+        for row in batch.rows() {
+            let mut push = |attribute: u32, server: u32, time: Timestamp, value: f64| {
+                let column = columns.entry((attribute, positions[server as usize])).or_default();
+                column.push(Sample { time, value });
+            };
+            match row {
+                Row::Report { server, time, list, values } => {
+                    let samples = lists[list as usize].iter().zip(values);
+                    samples.for_each(|(&attribute, &value)| push(attribute, server, time, value));
+                }
+                Row::Scatter { server, time, picks, values } => {
+                    let samples = picks.iter().zip(values);
+                    samples.for_each(|(&at, &value)| push(loose[at as usize], server, time, value));
+                }
+                Row::Run { server, attribute, times, values } => {
+                    let key = (loose[attribute as usize], positions[server as usize]);
+                    let column = columns.entry(key).or_default();
+                    column.times.extend_from_slice(times);
+                    column.values.extend_from_slice(values);
+                }
+            }
+        }
+
+        let settled = |((attribute, server), mut column): ((u32, u32), Column)| {
+            column.settle();
+            (attribute, server, column)
+        };
+        let mut series: Vec<_> = columns.into_iter().map(settled).collect();
+        series.sort_unstable_by_key(|&(attribute, server, _)| {
+            (attributes.names().get(attribute), server)
+        });
+        Self { attributes, servers, series }
+    }
+}

@@ -1,0 +1,92 @@
+//! Passes over all of a span, in the order of its slots: sealing, and digests.
+
+use twinmon_model::{AttributeRef, Column, Minute, SeriesSeed, Server};
+
+use super::{Content, OpenSpan};
+use crate::{error::Result, segment::SegmentWriter};
+
+impl OpenSpan {
+    /// The servers in sorted order.
+    pub(crate) fn servers(&self) -> Vec<Server> {
+        let order = self.order();
+        let table = &self.content.read().table;
+        order.servers.iter().map(|&id| table.servers[id as usize].server.clone()).collect()
+    }
+
+    /// Gives all samples to `writer`, which was made with [`Self::servers`]. Nothing may write to
+    /// the span any more.
+    ///
+    /// Columns are encoded in the order of the slots, where each page is fetched once, and only
+    /// their few encoded bytes are then put in the order of the names.
+    pub(crate) fn seal(&self, writer: &mut SegmentWriter<'_>) -> Result<()> {
+        let order = self.order();
+        let content = self.content.read();
+        let table = &content.table;
+        let hashes = content.attribute_hashes(0);
+        let mut names = vec![(0, 0); table.slots() as usize];
+        for (entry, &position) in table.servers.iter().zip(&order.server_positions) {
+            entry.series.iter().for_each(|m| names[m.slot as usize] = (position, m.other));
+        }
+
+        let (mut entries, mut column) = (Vec::new(), Column::default());
+        let mut ends = Vec::with_capacity(names.len() + 1);
+        ends.push(0);
+        for (slot, (server, attribute)) in (0..).zip(names) {
+            column.clear();
+            content.cells.read(slot, Minute(0), Minute(u32::MAX), &self.damaged, &mut column);
+            if !column.is_empty() {
+                writer.encode(server, hashes[attribute as usize], &column, &mut entries)?;
+            }
+            ends.push(entries.len());
+        }
+
+        let mut series = Vec::new();
+        for &id in &order.attributes {
+            let attribute = &table.attributes[id as usize];
+            let position = |server: u32| order.server_positions[server as usize];
+            series.clear();
+            series.extend(attribute.series.iter().map(|m| (position(m.other), m.slot as usize)));
+            series.sort_unstable();
+            for &(server, slot) in &series {
+                let entry = &entries[ends[slot]..ends[slot + 1]];
+                if !entry.is_empty() {
+                    writer.append(content.log.name(attribute.place), server, entry)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For each server that `keep` accepts, gives `visit` the samples of each of its series from
+    /// the minute `first` to the minute `last`. Writes go on between one server and the next.
+    pub(crate) fn for_each_column(
+        &self,
+        (first, last): (Minute, Minute),
+        keep: &dyn Fn(&Server) -> bool,
+        mut visit: impl FnMut(&Server, SeriesSeed, &Column),
+    ) {
+        let (mut hashes, mut column) = (Vec::new(), Column::default());
+        let count = self.content.read().table.servers.len();
+        for id in 0..count {
+            let content = self.content.read();
+            let entry = &content.table.servers[id];
+            if keep(&entry.server) {
+                hashes.extend(content.attribute_hashes(hashes.len()));
+                let server = entry.server.stable_hash();
+                for member in &entry.series {
+                    column.clear();
+                    content.cells.read(member.slot, first, last, &self.damaged, &mut column);
+                    let seed = SeriesSeed::from_hashes(server, hashes[member.other as usize]);
+                    visit(&entry.server, seed, &column);
+                }
+            }
+        }
+    }
+}
+
+impl Content {
+    fn attribute_hashes(&self, from: usize) -> Vec<u64> {
+        let names = self.table.attributes[from..].iter().map(|entry| self.log.name(entry.place));
+        names.map(|name| SeriesSeed::hash_attribute(AttributeRef::from_trusted(name))).collect()
+    }
+}

@@ -1,0 +1,243 @@
+//! Lists the series of a selection across sources, in order and a page at a time.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use twinmon_model::{
+    AttributeRef, Minute, Names, Selection, Selector, SeriesKey, Server, TimeRange,
+};
+
+use super::{
+    Index, Page, Source,
+    cursor::{Cursor, Verdict},
+    page::{ABSENT, Placed, Plan},
+};
+use crate::{
+    Store,
+    damage::Loss,
+    open::OpenIndex,
+    segment::{DirectoryCache, SegmentIndex},
+};
+
+/// A page holds no more than this many series times indexes, whatever was asked for.
+const PAGE_PLACES_MAX: usize = 8 << 20;
+
+/// The series of a selection, as of the moment it was made. Samples written since may show too.
+pub struct Scan {
+    pub(super) plan: Arc<Plan>,
+    pub(super) selectors: Vec<Selector>,
+    /// One for each distinct index among the sources.
+    pub(super) cursors: Vec<Cursor>,
+    /// For each of the plan's servers.
+    verdicts: Vec<Verdict>,
+    after: Option<SeriesKey>,
+    row: Row,
+    losses: Vec<Loss>,
+}
+
+/// The series of one attribute.
+#[derive(Default)]
+struct Row {
+    attribute: Vec<u8>,
+    servers: Vec<u32>,
+    /// For each cursor, its number for each series. Empty if it has none of them.
+    places: Vec<Vec<u32>>,
+    /// How many have gone into pages.
+    taken: usize,
+    /// For each of the plan's servers, its position in `servers` while a row is being made.
+    ranks: Vec<u32>,
+}
+
+impl Store {
+    /// Lists the series of `selection` whose server `keep` accepts, from just past `after` on.
+    pub fn scan(
+        &self,
+        selection: &Selection,
+        keep: &dyn Fn(&Server) -> bool,
+        after: Option<&SeriesKey>,
+    ) -> Scan {
+        let sources = self.sources(whole_minutes(selection.range));
+        let mut scan = Scan::new(sources, &self.directories, &selection.selectors, keep, after);
+        let overlaps =
+            |loss: &&Loss| loss.range.and_then(|r| r.intersect(selection.range)).is_some();
+        scan.losses = self.losses.lock().iter().filter(overlaps).cloned().collect();
+        scan
+    }
+}
+
+/// A sample inside a range may have lost its minute to one outside it.
+fn whole_minutes(range: TimeRange) -> TimeRange {
+    TimeRange::minutes(range.from.minute(), Minute(range.to.minute().0.saturating_add(1)))
+}
+
+impl Scan {
+    pub(crate) fn new(
+        mut sources: Vec<Source>,
+        directories: &DirectoryCache,
+        selectors: &[Selector],
+        keep: &dyn Fn(&Server) -> bool,
+        after: Option<&SeriesKey>,
+    ) -> Self {
+        sources.sort_by_key(|source| source.range().from);
+        let from = after.map_or(&[][..], |key| key.attribute.view().as_bytes());
+        let (mut cursors, mut lists) = (Vec::new(), Vec::new());
+        let mut add = |index: Box<dyn Index>| {
+            let (cursor, servers) = Cursor::new(index, selectors, keep, from);
+            cursors.push(cursor);
+            lists.push(servers);
+            cursors.len() - 1
+        };
+        let mut shared = HashMap::new();
+        let mut placed = Vec::with_capacity(sources.len());
+        for source in sources {
+            let cursor = match &source {
+                Source::Open(span) => Some(add(Box::new(OpenIndex::new(span.clone())))),
+                Source::Sealed(segment) => {
+                    // Damaged names must not hide the series of other segments.
+                    let key =
+                        (segment.summary.names_hash, segment.is_suspect().then_some(segment.id));
+                    shared.get(&key).copied().or_else(|| {
+                        let cursor =
+                            add(Box::new(SegmentIndex::new(segment.clone(), directories)?));
+                        shared.insert(key, cursor);
+                        Some(cursor)
+                    })
+                }
+            };
+            placed.push(Placed::new(source, cursor));
+        }
+
+        let mut all = lists.first().cloned().unwrap_or_default();
+        for list in &lists[lists.len().min(1)..] {
+            if *list != all {
+                all.extend_from_slice(list);
+                all.sort();
+                all.dedup();
+            }
+        }
+        let mut positions = Vec::new();
+        for (cursor, list) in cursors.iter_mut().zip(&lists) {
+            let numbers = numbers_in(&all, list);
+            cursor.number_servers(&numbers);
+            let mut own = vec![ABSENT; all.len()];
+            numbers.iter().zip(cursor.chosen.positions()).for_each(|(&n, &p)| own[n as usize] = p);
+            positions.push(own);
+            cursor.advance(selectors);
+        }
+        let (servers, verdicts): (Vec<_>, _) = all.into_iter().unzip();
+        let places = vec![Vec::new(); cursors.len()];
+        Self {
+            row: Row { places, ranks: vec![ABSENT; servers.len()], ..Row::default() },
+            plan: Arc::new(Plan { servers, sources: placed, positions }),
+            selectors: selectors.to_vec(),
+            cursors,
+            verdicts,
+            after: after.cloned(),
+            losses: Vec::new(),
+        }
+    }
+
+    /// The next series, at most `series_max` of them, or `None` at the end. Some may have no
+    /// sample inside the selection's exact range.
+    pub fn next_page(&mut self, series_max: usize) -> Option<Page> {
+        let series_max = series_max.min(PAGE_PLACES_MAX / self.cursors.len().max(1)).max(1);
+        let (mut attributes, mut series) = (Names::default(), Vec::new());
+        let mut places = vec![Vec::new(); self.cursors.len()];
+        while series.len() < series_max
+            && (self.row.taken < self.row.servers.len() || self.next_row())
+        {
+            let row = &mut self.row;
+            let share = row.taken..row.servers.len().min(row.taken + series_max - series.len());
+            if share.is_empty() {
+                continue;
+            }
+            for (page, row) in places.iter_mut().zip(&row.places).filter(|(_, r)| !r.is_empty()) {
+                page.resize(series.len(), ABSENT);
+                page.extend_from_slice(&row[share.clone()]);
+            }
+            let attribute = attributes.push(&row.attribute);
+            row.taken = share.end;
+            series.extend(row.servers[share].iter().map(|&server| (attribute, server)));
+        }
+        (!series.is_empty()).then(|| Page { plan: self.plan.clone(), attributes, series, places })
+    }
+
+    /// Joins the cursors' series of the first attribute that any of them is at.
+    fn next_row(&mut self) -> bool {
+        let live = self.cursors.iter().filter(|cursor| cursor.current.is_some());
+        let Some(first) = live.map(|cursor| &cursor.name).min() else { return false };
+        let mut row = std::mem::take(&mut self.row);
+        first.clone_into(&mut row.attribute);
+        row.servers.clear();
+        let is_here = |cursor: &Cursor| cursor.current.is_some() && cursor.name == row.attribute;
+        for number in 0..self.cursors.len() {
+            if is_here(&self.cursors[number]) {
+                self.cursors[number].list_series(usize::MAX);
+                let cursor = &self.cursors[number];
+                for &(position, _) in &cursor.series {
+                    let server = cursor.chosen.number(position);
+                    if row.ranks[server as usize] == ABSENT && self.selects(cursor, server) {
+                        row.ranks[server as usize] = 0;
+                        row.servers.push(server);
+                    }
+                }
+            }
+        }
+        row.servers.sort_unstable();
+        (0..).zip(&row.servers).for_each(|(rank, &server)| row.ranks[server as usize] = rank);
+
+        for (cursor, places) in self.cursors.iter_mut().zip(&mut row.places) {
+            places.clear();
+            if is_here(cursor) {
+                places.resize(row.servers.len(), ABSENT);
+                for &(position, place) in &cursor.series {
+                    let rank = row.ranks[cursor.chosen.number(position) as usize];
+                    if let Some(found) = places.get_mut(rank as usize) {
+                        *found = place;
+                    }
+                }
+                cursor.advance(&self.selectors);
+            }
+        }
+        row.servers.iter().for_each(|&server| row.ranks[server as usize] = ABSENT);
+        let after =
+            self.after.take().filter(|key| key.attribute.view().as_bytes() == row.attribute);
+        row.taken = after.map_or(0, |key| {
+            row.servers.partition_point(|&server| self.plan.servers[server as usize] <= key.server)
+        });
+        self.row = row;
+        true
+    }
+
+    /// Whether one and the same selector accepts the cursor's attribute and `server`.
+    #[inline]
+    pub(super) fn selects(&self, cursor: &Cursor, server: u32) -> bool {
+        let exactly = |selector: &Selector| {
+            selector.matches_instance(self.plan.servers[server as usize].instance())
+                && selector.matches_attribute(AttributeRef::from_trusted(&cursor.name))
+        };
+        cursor.current.is_some_and(|(_, verdict)| verdict & self.verdicts[server as usize] != 0)
+            && (self.selectors.len() <= 64 || self.selectors.iter().any(exactly))
+    }
+
+    /// Every server that a page may name, sorted.
+    pub fn servers(&self) -> &[Server] {
+        &self.plan.servers
+    }
+
+    /// Asked after reading: the damage for which samples may be missing from what was read.
+    pub fn unreadable(&self) -> Vec<String> {
+        let suspect = self.plan.sources.iter().filter(|placed| placed.has_missed());
+        let losses = suspect.map(|placed| placed.source.loss()).chain(self.losses.iter().cloned());
+        losses.map(Loss::into_text).collect()
+    }
+}
+
+/// The position in `all` of each of `some`, both sorted.
+fn numbers_in<T: PartialEq>(all: &[T], some: &[T]) -> Vec<u32> {
+    if all.len() == some.len() {
+        return (0..all.len() as u32).collect();
+    }
+    let mut rest = (0..).zip(all);
+    some.iter().filter_map(|wanted| Some(rest.find(|(_, one)| *one == wanted)?.0)).collect()
+}

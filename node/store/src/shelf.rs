@@ -1,0 +1,140 @@
+//! The sources that reads see, and the order of the steps by which that changes.
+//!
+//! A new segment is made durable, then listed in the catalogue, then shown to reads; only then is
+//! what it replaces removed. A crash between any two steps leaves samples twice, which the rule
+//! for data makes harmless, and never less than once.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{BufWriter, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use twinmon_model::{Day, Server, TimeRange};
+
+use crate::{
+    Store, disk,
+    error::{At, Result},
+    open::{self, OpenSpan},
+    read::Source,
+    segment::{Home, Segment, SegmentWriter},
+};
+
+#[derive(Default)]
+pub(crate) struct Shelf {
+    pub(crate) spans: Vec<Arc<OpenSpan>>,
+    pub(crate) segments: Vec<Arc<Segment>>,
+    /// Replaced, and removed once no read holds them.
+    pub(crate) retired: Vec<Arc<Segment>>,
+    /// The uptime at which each day last gained samples in a segment.
+    pub(crate) gained: HashMap<Day, Duration>,
+    pub(crate) next_id: u64,
+}
+
+/// What a new segment stands in for.
+#[derive(Clone, Copy)]
+pub(crate) enum Replaced<'a> {
+    Nothing,
+    Span(&'a Arc<OpenSpan>),
+    Segments(&'a [Arc<Segment>]),
+}
+
+impl Store {
+    /// Every source that may have a sample in `range`, as of one instant.
+    pub(crate) fn sources(&self, range: TimeRange) -> Vec<Source> {
+        let shelf = self.shelf.lock();
+        let segments = shelf.segments.iter().cloned().map(Source::Sealed);
+        let all = segments.chain(shelf.spans.iter().cloned().map(Source::Open));
+        all.filter(|source| source.range().intersect(range).is_some()).collect()
+    }
+
+    pub(crate) fn next_id(&self) -> u64 {
+        let mut shelf = self.shelf.lock();
+        shelf.next_id += 1;
+        shelf.next_id
+    }
+
+    pub(crate) fn segment_path(&self, id: u64) -> PathBuf {
+        self.sealed_dir.join(format!("{id:08}.segment"))
+    }
+
+    /// Makes a durable segment file of the series that `fill` gives, unless it gives none.
+    pub(crate) fn write_segment(
+        &self,
+        (servers, range): (Vec<Server>, TimeRange),
+        is_final: bool,
+        fill: impl FnOnce(&mut SegmentWriter<'_>) -> Result<()>,
+    ) -> Result<Option<Segment>> {
+        let id = self.next_id();
+        let draft = self.segment_path(id).with_extension("tmp");
+        let write = || {
+            disk::fault_point(&draft)?;
+            let mut out = BufWriter::with_capacity(256 << 10, File::create(&draft).at(&draft)?);
+            let place = (draft.as_path(), &self.stopped);
+            let mut writer = SegmentWriter::new(&mut out, place, servers, range, is_final)?;
+            fill(&mut writer)?;
+            let Some(summary) = writer.finish()? else { return Ok(None) };
+            out.flush().at(&draft)?;
+            let path = self.promote(out.get_ref(), &draft, id)?;
+            Ok(Some(Segment::new(id, summary, Home::map(&path)?)))
+        };
+        let outcome = write();
+        disk::remove(&draft).and(outcome)
+    }
+
+    /// Makes the finished `file` at `draft` the durable file of the segment `id`.
+    pub(crate) fn promote(&self, file: &File, draft: &Path, id: u64) -> Result<PathBuf> {
+        let path = self.segment_path(id);
+        file.sync_data().and_then(|()| fs::rename(draft, &path)).at(draft)?;
+        disk::sync_directory(&self.sealed_dir).or_else(|e| disk::remove(&path).and(Err(e)))?;
+        Ok(path)
+    }
+
+    /// Puts the durable segment `added` in the place of `replaced`.
+    pub(crate) fn install(&self, added: Option<Segment>, replaced: Replaced<'_>) -> Result<()> {
+        let old = if let Replaced::Segments(old) = replaced { old } else { &[] };
+        let ids: Vec<u64> = old.iter().map(|segment| segment.id).collect();
+        let listed = self.catalogue.replace(&ids, added.as_ref());
+        let mut shelf = self.shelf.lock();
+        if listed.is_err() {
+            shelf.retired.extend(added.map(Arc::new));
+            return listed;
+        }
+        if let Some(added) = added {
+            if old.is_empty() {
+                shelf.gained.insert(added.summary.day(), self.clock.uptime());
+            }
+            shelf.segments.push(Arc::new(added));
+        }
+        shelf.segments.retain(|segment| !ids.contains(&segment.id));
+        shelf.retired.extend_from_slice(old);
+        if let Replaced::Span(sealed) = replaced {
+            shelf.spans.retain(|span| !Arc::ptr_eq(span, sealed));
+            drop(shelf);
+            if let Err(error) = open::remove_files(sealed.path()) {
+                tracing::warn!("a sealed span stays on disk until the next start: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives back the disk of the retired segments that nothing reads any more.
+    pub(crate) fn remove_retired(&self) -> Result<()> {
+        loop {
+            let mut shelf = self.shelf.lock();
+            let unused = shelf.retired.iter().position(|segment| Arc::strong_count(segment) == 1);
+            let Some(segment) = unused.map(|position| shelf.retired.swap_remove(position)) else {
+                return Ok(());
+            };
+            drop(shelf);
+            let removed = match &segment.home {
+                Home::Window { path, .. } => disk::remove(path),
+                Home::History(catalogue) => catalogue.delete_history(segment.id),
+            };
+            removed.inspect_err(|_| self.shelf.lock().retired.push(segment))?;
+        }
+    }
+}
