@@ -159,19 +159,20 @@ fn open_dirs(
 }
 
 fn recover_spans(directory: &Path, shelf: &mut Shelf, losses: &mut Vec<Loss>) -> Result<()> {
-    for cells in disk::list(directory, "cells")? {
-        if !cells.with_extension("names").exists() {
-            disk::remove(&cells)?;
+    disk::list(directory, "removed")?.iter().try_for_each(|path| open::remove_files(path))?;
+    let files = disk::list(directory, "names")?.into_iter().chain(disk::list(directory, "cells")?);
+    for log in files.map(|path| path.with_extension("names")).collect::<BTreeSet<_>>() {
+        let Some((first, nonce)) = OpenSpan::parse_name(&log) else { continue };
+        match log.with_extension("cells").metadata() {
+            Ok(_) if log.exists() => {
+                shelf.spans.push(Arc::new(OpenSpan::recover(&log, first, nonce)?));
+                continue;
+            }
+            // A process was killed before it had created the log.
+            Ok(cells) if cells.len() == 0 => {}
+            _ => losses.push(Loss::of(&log.display().to_string(), open::range_of(first))),
         }
-    }
-    for path in disk::list(directory, "names")? {
-        let Some((first, nonce)) = OpenSpan::parse_name(&path) else { continue };
-        if path.with_extension("cells").exists() {
-            shelf.spans.push(Arc::new(OpenSpan::recover(&path, first, nonce)?));
-        } else {
-            losses.push(Loss::of(&path.display().to_string(), open::range_of(first)));
-            open::remove_files(&path)?;
-        }
+        open::remove_files(&log)?;
     }
     Ok(())
 }

@@ -163,8 +163,7 @@ impl Log {
             }
             head = end.next_multiple_of(HEAD_BYTES);
         }
-        // A process killed while it created the span leaves an empty file.
-        Ok(bytes.is_empty())
+        Ok(false)
     }
 }
 

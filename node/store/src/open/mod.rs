@@ -83,7 +83,9 @@ impl OpenSpan {
         let mut table = Table::default();
         let log = Log::open(path, nonce)?;
         let whole = log.read(path, |entry| table.restore(&mut cells, entry))?;
-        let damaged = !whole || cells.is_truncated();
+        // A process killed while it created the span leaves both files empty.
+        let is_unused = log.size_bytes() + cells.size_bytes() == 0;
+        let damaged = !(whole || is_unused) || cells.is_truncated();
         Ok(Self::new(first, path.to_owned(), Content { log, cells, table }, damaged))
     }
 
@@ -171,8 +173,13 @@ pub(crate) fn range_of(first: Minute) -> TimeRange {
     TimeRange::minutes(first, Minute(first.0.saturating_add(SPAN_MINUTES)))
 }
 
-/// Removes a span's files, the log first: cells without a log are rubbish that a start removes.
+/// Removes a span's files. The log is renamed first, so that a start can tell a removal that was
+/// cut short from a file that has gone missing.
 pub(crate) fn remove_files(path: &Path) -> Result<()> {
-    disk::remove(&path.with_extension("names"))?;
-    disk::remove(&path.with_extension("cells"))
+    let (log, removed) = (path.with_extension("names"), path.with_extension("removed"));
+    if log.exists() {
+        std::fs::rename(&log, &removed).at(&log)?;
+    }
+    disk::remove(&path.with_extension("cells"))?;
+    disk::remove(&removed)
 }
