@@ -24,8 +24,7 @@ pub fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send + 'sta
 pub fn http() -> &'static Client {
     static CLIENT: LazyLock<Client> = LazyLock::new(|| {
         // It fails only if a provider is installed already.
-        #[expect(deprecated, reason = "reqwest needs a provider, even for plain HTTP")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = twinmon_client::crypto_provider().as_ref().clone().install_default();
         let builder = Client::builder().no_proxy().read_timeout(10 * super::WAIT_MAX);
         builder.build().expect("the settings are valid")
     });
