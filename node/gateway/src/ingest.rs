@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use twinmon_client::CallError;
 use twinmon_formats::{
-    Dialect, Intake, Options, Packing, Reader, RemoteWriteReader, Span, TextReader, UnpackError,
+    Dialect, Intake, Options, Packing, Reader, RemoteWriteReader, TextReader, UnpackError,
 };
 use twinmon_model::Receipt;
 
@@ -59,7 +59,6 @@ pub(crate) struct Write {
 #[derive(Default)]
 pub(crate) struct Outcome {
     pub(crate) receipt: Receipt,
-    pub(crate) span: Span,
     /// What stopped it before its end.
     pub(crate) failure: Option<Failure>,
 }
@@ -129,7 +128,6 @@ impl Write {
             }
             let parsed = intake.finish();
             gateway.metadata.learn(parsed.metadata);
-            outcome.span.absorb(parsed.span);
             outcome.receipt.refused.absorb(parsed.refused);
             if parsed.batch.is_empty() {
                 continue;

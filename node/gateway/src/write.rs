@@ -59,16 +59,12 @@ async fn write(
     packing: Packing,
     request: Request,
 ) -> Result<Response, Failure> {
-    let now = SystemClock.now();
-    let options = options(request.uri(), now)?;
+    let options = options(request.uri(), SystemClock.now())?;
     let body = gateway.bodies.read(request.into_body(), WRITE_BYTES_MAX).await?;
-    answer(Write { format, packing, options, body }.run(gateway).await?, now)
+    answer(Write { format, packing, options, body }.run(gateway).await?)
 }
 
-fn answer(
-    Outcome { receipt, span, failure }: Outcome,
-    now: Timestamp,
-) -> Result<Response, Failure> {
+fn answer(Outcome { receipt, failure }: Outcome) -> Result<Response, Failure> {
     let exemplars = receipt.refused.count(Reason::Exemplar);
     if failure.is_none() && receipt.refused.total() == exemplars {
         // Every sample is stored, but after a 400 the sender would count them all as lost.
@@ -77,9 +73,8 @@ fn answer(
         return Ok((StatusCode::NO_CONTENT, refused, ()).into_response());
     }
     let status = failure.as_ref().map_or(StatusCode::BAD_REQUEST, |failure| failure.status);
-    // Prometheus logs only the first line, so all goes on one, the likeliest cause first.
+    // Prometheus logs only the first line, so all goes on one.
     let mut parts = Vec::from_iter(failure.map(|failure| failure.message));
-    parts.extend(span.diagnose(&receipt.refused, now));
     parts.extend(receipt.refused.to_string().lines().map(str::to_owned));
     parts.push(format!("{} kept", receipt.kept));
     Err(Failure::new(status, parts.join(". ")))

@@ -1,8 +1,6 @@
 //! Where the times of an input lie.
 
-use std::time::Duration;
-
-use twinmon_model::{DAY_MS, HOUR_MS, MINUTE_MS, Reason, Refusals, Timestamp, format_duration};
+use twinmon_model::{MINUTE_MS, Timestamp};
 
 /// The extent of some times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,39 +58,6 @@ impl Span {
             false => shift_ms.saturating_sub(odd_ms),
         }
     }
-
-    /// The likely causes of samples with these times having been `refused` as too old or new.
-    pub fn diagnose(self, refused: &Refusals, now: Timestamp) -> Vec<String> {
-        let Some((earliest, latest)) = self.bounds() else { return Vec::new() };
-        let mut causes = Vec::new();
-        if refused.count(Reason::TooOld) > 0 {
-            causes.extend(wrong_unit(earliest, now));
-        }
-        if refused.count(Reason::TooNew) > 0 && latest > now {
-            causes.push(wrong_unit(latest, now).unwrap_or_else(|| {
-                let ahead_ms = latest.0.saturating_sub(now.0);
-                let unit_ms = if ahead_ms > 2 * DAY_MS { DAY_MS } else { MINUTE_MS };
-                let ahead_ms = ahead_ms.saturating_add(unit_ms / 2) / unit_ms * unit_ms;
-                let ahead = format_duration(Duration::from_millis(ahead_ms as u64));
-                format!("{latest} is {ahead} ahead of the clock; check the sender's clock and zone")
-            }));
-        }
-        causes
-    }
-}
-
-/// Says so if `time` would be a plausible one in another unit than milliseconds.
-fn wrong_unit(Timestamp(time): Timestamp, now: Timestamp) -> Option<String> {
-    let plausible = now.0 - 30 * 365 * DAY_MS..now.0 + 24 * HOUR_MS;
-    let readings = [
-        ("seconds", time.saturating_mul(1000)),
-        ("microseconds", time / 1000),
-        ("nanoseconds", time / 1_000_000),
-    ];
-    let (unit, _) = readings.iter().find(|(_, time)| plausible.contains(time))?;
-    Some(format!(
-        "the timestamp {time} is in the wrong unit: it looks like {unit}, not milliseconds"
-    ))
 }
 
 #[cfg(test)]
@@ -113,22 +78,5 @@ mod tests {
         // An exact shift would give 660 500 and 718 500, which share a minute.
         assert_eq!(shift(&[31_000, 89_000], 718_500), 600_000);
         assert_eq!(shift(&[], 1), 0);
-    }
-
-    #[test]
-    fn wrong_times_are_diagnosed() {
-        let now = 1_800_000_000_000;
-        for (time, reason, cause) in [
-            (now / 1000, Reason::TooOld, "looks like seconds"),
-            (now * 1000, Reason::TooNew, "looks like microseconds"),
-            (now * 1_000_000, Reason::TooNew, "looks like nanoseconds"),
-            (now + 365 * DAY_MS - 9, Reason::TooNew, "is 365d ahead"),
-            (i64::MAX, Reason::TooNew, "ahead"),
-        ] {
-            let mut refused = Refusals::default();
-            refused.add(reason, 1, String::new);
-            let causes = span(&[time, now]).diagnose(&refused, Timestamp(now));
-            assert!(causes.len() == 1 && causes[0].contains(cause), "{causes:?}");
-        }
     }
 }

@@ -4,6 +4,7 @@ mod header;
 mod names;
 mod numbers;
 mod records;
+mod row_keys;
 mod table;
 mod times;
 mod writer;
@@ -108,7 +109,9 @@ impl<R: Read> Reader for CsvReader<R> {
         let table = self.table.insert(table);
         table.forget_series();
         while !intake.is_full() {
-            let Some(record) = self.records.next()? else { return Ok(false) };
+            let Some(record) = self.records.next_with(table.expected_cell())? else {
+                return Ok(false);
+            };
             table.read(record, intake)?;
         }
         Ok(true)

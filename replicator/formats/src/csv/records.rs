@@ -94,11 +94,16 @@ impl<R: Read> Records<R> {
         self.fault.take()
     }
 
-    #[inline]
     pub(super) fn next(&mut self) -> Result<Option<Record<'_>>, ReadError> {
+        self.next_with(&[])
+    }
+
+    /// Is faster if the record holds `known`, a cell of an earlier one.
+    #[inline]
+    pub(super) fn next_with(&mut self, known: &[u8]) -> Result<Option<Record<'_>>, ReadError> {
         let (len, next, inner_lines) = loop {
             let rest = &self.buffer[self.start..];
-            match split(rest, self.separator, &mut self.cell_ends) {
+            match split(rest, self.separator, known, &mut self.cell_ends) {
                 _ if self.cell_ends.len() >= COLUMNS_MAX => {
                     return Err(self.error(&format!("a row may have {COLUMNS_MAX} cells")));
                 }
@@ -157,10 +162,11 @@ enum Split {
 
 /// Finds the first record of `bytes`, and the end of each of its cells but the last.
 #[inline]
-fn split(bytes: &[u8], separator: u8, cell_ends: &mut Vec<usize>) -> Split {
+fn split(bytes: &[u8], separator: u8, known: &[u8], cell_ends: &mut Vec<usize>) -> Split {
     cell_ends.clear();
     let (mut in_quotes, mut closed_at, mut inner_lines) = (false, usize::MAX, 0);
-    for base in (0..bytes.len()).step_by(8) {
+    let mut base = 0;
+    'words: while base < bytes.len() && cell_ends.len() < COLUMNS_MAX {
         let mut found = candidates(word_at(&bytes[base..]), separator);
         while found != 0 {
             let at = base + found.trailing_zeros() as usize / 8;
@@ -171,7 +177,14 @@ fn split(bytes: &[u8], separator: u8, cell_ends: &mut Vec<usize>) -> Split {
                     // Anywhere but at a cell's start or doubled, a quote is ordinary text.
                     let cell_start = cell_ends.last().map_or(0, |end| end + 1);
                     in_quotes = closed_at.wrapping_add(1) == at
-                        || bytes[cell_start..at].iter().rev().all(|&byte| byte == b' ');
+                        || bytes[cell_start..at].iter().rev().all(u8::is_ascii_whitespace);
+                    if at == cell_start && known.ends_with(b"\"") && bytes[at..].starts_with(known)
+                    {
+                        inner_lines += memchr::memchr_iter(b'\n', known).count() as u64;
+                        base = at + known.len();
+                        (in_quotes, closed_at) = (false, base - 1);
+                        continue 'words;
+                    }
                 }
                 byte if in_quotes => inner_lines += u64::from(byte == b'\n'),
                 byte if byte == separator => cell_ends.push(at),
@@ -179,9 +192,7 @@ fn split(bytes: &[u8], separator: u8, cell_ends: &mut Vec<usize>) -> Split {
                 _ => {}
             }
         }
-        if cell_ends.len() >= COLUMNS_MAX {
-            break;
-        }
+        base += 8;
     }
     if in_quotes { Split::InQuotes } else { Split::Unfinished }
 }

@@ -3,13 +3,14 @@
 use std::fmt::Display;
 
 use hashbrown::HashMap;
-use twinmon_model::{INSTANCE_LABEL, Interner, Reason, Timestamp};
+use twinmon_model::{INSTANCE_LABEL, Reason, Timestamp};
 
 use super::{
     header::Header,
     names,
     numbers::Numbers,
     records::Record,
+    row_keys::RowKeys,
     times::{Times, minute_count},
 };
 use crate::{
@@ -31,13 +32,10 @@ pub(super) struct Table {
     times: Times,
     numbers: Numbers,
     relative_times: bool,
-    /// The cells that name a row's series, for each kind of row met in this batch: the server's in
-    /// the wide shape, and also the attribute's in the long one.
-    keys: Interner,
+    /// The kinds of row met in this batch.
+    keys: RowKeys,
     /// For each key, the series of each value column.
     series: Vec<Option<SeriesIndex>>,
-    recent_key: u32,
-    key: Vec<u8>,
     joined_time: Vec<u8>,
 }
 
@@ -57,10 +55,8 @@ impl Table {
             times,
             numbers,
             relative_times,
-            keys: Interner::default(),
+            keys: RowKeys::default(),
             series: Vec::new(),
-            recent_key: 0,
-            key: Vec::new(),
             joined_time: Vec::new(),
         })
     }
@@ -168,23 +164,20 @@ impl Table {
         let cell = |column: Option<usize>| column.map_or(&[][..], |column| record.cell(column).0);
         let (server, attribute) = (cell(self.header.server), cell(self.header.long.map(|it| it.0)));
         let width = self.value_columns.len();
-        if !self.series.is_empty()
-            && let Some((len, rest)) = self.keys.names().get(self.recent_key).split_first_chunk()
-            && u32::from_le_bytes(*len) as usize == server.len()
-            && rest.split_at(server.len()) == (server, attribute)
-        {
-            return self.recent_key as usize * width;
-        }
-        if self.series.len() > SLOTS_MAX || self.keys.names().size_bytes() > 16 * SLOTS_MAX {
+        if self.series.len() > SLOTS_MAX || self.keys.size_bytes() > 16 * SLOTS_MAX {
             self.forget_series();
         }
-        self.key.clear();
-        for part in [&(server.len() as u32).to_le_bytes(), server, attribute] {
-            self.key.extend_from_slice(part);
+        let first = self.keys.number((server, attribute)) * width;
+        if first == self.series.len() {
+            self.series.resize(first + width, None);
         }
-        self.recent_key = self.keys.intern(&self.key);
-        self.series.resize(self.keys.names().len() * width, None);
-        self.recent_key as usize * width
+        first
+    }
+
+    /// The cell that probably holds the next row's attribute.
+    #[inline]
+    pub(super) fn expected_cell(&self) -> &[u8] {
+        self.keys.expected().unwrap_or_default().1
     }
 
     fn introduce(

@@ -1,0 +1,219 @@
+//! `twinmon import`: files into the cluster.
+
+mod send;
+mod source;
+
+use std::{io::Write, path::PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::tz::TimeZone;
+use twinmon_client::{Client, Role};
+use twinmon_formats::{CsvOptions, DateOrder, DecimalMark, Intake, Options, Span};
+use twinmon_model::{
+    Batch, Clock, Reason, Receipt, Refusals, Server, SystemClock, TimeError, Timestamp,
+};
+
+use self::source::{Format, Source};
+
+/// Imports CSV, Prometheus text or OpenMetrics files.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files to read, plain or gzip; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The server of series that name none
+    #[arg(long, value_name = "S", value_parser = Server::new)]
+    server: Option<Server>,
+    /// A label for every series
+    #[arg(long = "label", value_name = "K=V")]
+    labels: Vec<String>,
+    /// Shift all samples so that the last is at T: RFC 3339, Unix seconds, or `now`
+    #[arg(long, value_name = "T", value_parser = parse_end)]
+    end_at: Option<Timestamp>,
+    /// Read and count, but reach no node
+    #[arg(long)]
+    dry_run: bool,
+    /// The files' format [default: told from name and content]
+    #[arg(long)]
+    format: Option<Format>,
+    /// The zone of CSV times without an offset, such as Europe/Berlin or +08:00 [default: UTC]
+    #[arg(long, allow_hyphen_values = true, value_parser = parse_zone)]
+    zone: Option<TimeZone>,
+    /// The decimal mark of CSV numbers [default: told from the file]
+    #[arg(long, value_parser = ["point", "comma"])]
+    decimal: Option<String>,
+    /// How to read a CSV date such as 01/02/2027 [default: told from the file]
+    #[arg(long, value_parser = ["day-first", "month-first"])]
+    dates: Option<String>,
+    #[command(flatten)]
+    access: crate::AccessArg,
+}
+
+fn parse_end(text: &str) -> Result<Timestamp, TimeError> {
+    if text == "now" { Ok(SystemClock.now()) } else { text.parse() }
+}
+
+fn parse_zone(text: &str) -> Result<TimeZone, jiff::Error> {
+    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text)
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut job = Job::new(&args)?;
+    let client = if args.dry_run { None } else { Some(args.access.connect(Role::Write)?) };
+    if let Some(client) = &client {
+        client.topology().await.context("nothing was imported")?;
+    }
+    let progress = job.progress.clone();
+    let (sender, batches) = tokio::sync::mpsc::channel(1);
+    let (is_dry, end_at) = (args.dry_run, args.end_at);
+    let reading = tokio::task::spawn_blocking(move || {
+        if let Some(end) = end_at {
+            job.shift_to(end);
+        }
+        let deliver = |batch| is_dry || sender.blocking_send(batch).is_ok();
+        (job.read(deliver), job.options.shift_ms)
+    });
+    let (mut receipt, mut sent) = (Receipt::default(), Ok(()));
+    if let Some(client) = &client {
+        sent = send::send_all(client, batches, &mut receipt, &progress).await;
+        Client::close(client).await;
+    }
+    let (tally, shift_ms) = reading.await?;
+    progress.finish_and_clear();
+    tally.notes.iter().chain(&tally.errors).for_each(|line| eprintln!("{line}"));
+    if is_dry {
+        receipt.kept = tally.samples;
+    }
+    receipt.refused.absorb(tally.refused);
+    // The exit status still tells the outcome to a caller that has closed the pipe.
+    let _ = std::io::stdout()
+        .write_all(summary(&receipt, tally.span.shifted(shift_ms), is_dry).as_bytes());
+    sent?;
+    ensure!(
+        tally.errors.is_empty(),
+        "{} of the files could not be read to the end",
+        tally.errors.len()
+    );
+    if !receipt.refused.is_empty() {
+        bail!("not everything could be imported");
+    }
+    Ok(())
+}
+
+fn summary(receipt: &Receipt, span: Span, is_dry: bool) -> String {
+    let Receipt { kept, refused } = receipt;
+    let verb = if is_dry { "readable (dry run)" } else { "kept" };
+    let mut lines = vec![format!("{kept} samples {verb}, {} refused", refused.total())];
+    lines.extend(span.bounds().map(|(first, last)| format!("times from {first} to {last}")));
+    lines.extend(refused.to_string().lines().map(str::to_owned));
+    if refused.count(Reason::TooOld) > 0 {
+        lines.push("to keep old samples, lengthen `twinmon retention` or pass --end-at".to_owned());
+    }
+    lines.join("\n") + "\n"
+}
+
+/// The files, and how to read them.
+struct Job {
+    sources: Vec<Source>,
+    format: Option<Format>,
+    options: Options,
+    csv: CsvOptions,
+    progress: ProgressBar,
+}
+
+/// What reading found, before any node had its say.
+#[derive(Default)]
+struct Tally {
+    samples: u64,
+    refused: Refusals,
+    span: Span,
+    notes: Vec<String>,
+    errors: Vec<String>,
+}
+
+impl Job {
+    fn new(args: &Args) -> anyhow::Result<Self> {
+        let time = args.end_at.unwrap_or_else(|| SystemClock.now());
+        let mut options = Options { server: args.server.clone(), deep: true, ..Options::new(time) };
+        for label in &args.labels {
+            options.add_label(label).with_context(|| format!("--label {label:?}"))?;
+        }
+        let csv = CsvOptions {
+            zone: args.zone.clone(),
+            decimal: (args.decimal.as_ref())
+                .map(|mark| if mark == "point" { DecimalMark::Point } else { DecimalMark::Comma }),
+            dates: (args.dates.as_ref()).map(|order| {
+                if order == "day-first" { DateOrder::DayFirst } else { DateOrder::MonthFirst }
+            }),
+            relative_times: args.end_at.is_some(),
+        };
+        let sources = args.files.iter().map(|path| Source::new(path, args.end_at.is_some()));
+        let sources = sources.collect::<anyhow::Result<Vec<_>>>()?;
+        let (progress, template) = match sources.iter().map(|source| source.size_bytes).sum() {
+            Some(total) => {
+                (ProgressBar::new(total), "{wide_bar} {bytes}/{total_bytes} {eta} {msg}")
+            }
+            None => (ProgressBar::no_length(), "{spinner} {bytes} {msg}"),
+        };
+        let progress = progress.with_style(ProgressStyle::with_template(template)?);
+        Ok(Self { sources, format: args.format, options, csv, progress })
+    }
+
+    /// Reads everything once to find its end. One shift for all files keeps them aligned.
+    fn shift_to(&mut self, end: Timestamp) {
+        self.progress.set_message("finding the last sample");
+        self.options.shift_ms = self.read(|_| true).span.shift_to_end_at(end);
+        self.progress.reset();
+        self.progress.set_message("");
+    }
+
+    /// Hands every batch to `deliver`, for as long as that returns true.
+    fn read(&self, mut deliver: impl FnMut(Batch) -> bool) -> Tally {
+        let (mut tally, mut intake) = (Tally::default(), Intake::new(self.options.clone()));
+        let mut hand_over = |intake: &mut Intake, tally: &mut Tally| {
+            let parsed = intake.finish();
+            tally.samples += parsed.batch.len() as u64;
+            tally.span.absorb(parsed.span);
+            parsed.batch.is_empty() || deliver(parsed.batch)
+        };
+        for source in &self.sources {
+            let read = source.reader(self.format, &self.csv, &self.progress).map_err(Into::into);
+            let read = read.and_then(|mut reader| {
+                loop {
+                    let more = reader.fill(&mut intake);
+                    tally.attribute_remarks(&mut intake, source);
+                    if !more? {
+                        return Ok::<_, twinmon_formats::ReadError>(true);
+                    }
+                    if !hand_over(&mut intake, &mut tally) {
+                        return Ok(false);
+                    }
+                }
+            });
+            match read {
+                Ok(true) => {}
+                Ok(false) => return tally,
+                Err(error) => tally.errors.push(format!("{}: {error}", source.name())),
+            }
+        }
+        hand_over(&mut intake, &mut tally);
+        tally
+    }
+}
+
+impl Tally {
+    /// Files share batches, so that many small ones still make deep writes; their faults do not.
+    fn attribute_remarks(&mut self, intake: &mut Intake, source: &Source) {
+        let (refused, notes) = intake.take_remarks();
+        for (reason, refusal) in refused.iter() {
+            self.refused
+                .add(reason, refusal.count, || format!("{}: {}", source.name(), refusal.example));
+        }
+        for note in notes.iter().map(|note| format!("{}: {note}", source.name())) {
+            if self.notes.last() != Some(&note) {
+                self.notes.push(note);
+            }
+        }
+    }
+}
