@@ -150,7 +150,7 @@ fn the_checkers_output_and_the_settings_stay_text() {
 fn a_hung_checker_is_ended_and_reported() {
     let rig = Rig::new("TIMEOUT=1");
     assert_eq!(rig.run("sleep 600 & sleep 600"), 2);
-    assert!(rig.posted("/text")[0].ends_with("the checker was ended; it may take 1 seconds"));
+    assert!(rig.posted("/text")[0].ends_with("the checker hung, and was ended after 1 s"));
     assert_eq!(rig.run("exit 0"), 0);
     assert_eq!(rig.posted("/status"), ["resolved"]);
 }

@@ -17,8 +17,7 @@ const SAMPLES_MAX: usize = 200_000;
 /// An HTTP client for `targets`.
 pub fn http_client(targets: &[Target]) -> Result<reqwest::Client> {
     // It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring is the provider that QUIC is built with")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    (*twinmon_client::crypto_provider()).clone().install_default().ok();
     // As in Prometheus, the proxy that the environment names is not for exporters.
     let mut builder = reqwest::Client::builder()
         .no_proxy()

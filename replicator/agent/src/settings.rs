@@ -19,7 +19,8 @@ pub const HOST_JOB: &str = "node";
 pub const AGENT_JOB: &str = "twinmon-agent";
 /// A round must end well within its minute, or the next report would be skipped.
 const SCRAPE_TIMEOUT_MAX: Duration = Duration::from_secs(45);
-const TARGETS_MAX: usize = 1000;
+/// Each holds a connection, and a process commonly gets 1,024 descriptors.
+const TARGETS_MAX: usize = 500;
 
 /// Reports this machine and its exporters to twinmon, once a minute.
 #[derive(clap::Parser)]

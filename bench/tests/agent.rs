@@ -1,0 +1,216 @@
+//! `twinmon-agent` against real nodes and a real node_exporter.
+
+#![expect(clippy::unwrap_used, reason = "helpers of tests")]
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    process::{Child, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use twinmon_bench::harness::{Cluster, Process, free_address, get, output, program, wait_for};
+use twinmon_model::{Clock, Minute, SystemClock, Timestamp};
+
+/// An agent called `web` that reports when it is told to.
+struct Agent(Child);
+
+impl Agent {
+    fn command(cluster: &Cluster, access: &Path) -> Command {
+        let mut command = Command::new(program("twinmon-agent").unwrap());
+        command.args(["--name", "web", "--label", "dc=fra", "--access"]).arg(access);
+        command.arg("--spool").arg(cluster.directory().join("spool"));
+        command
+    }
+
+    fn start(cluster: &Cluster, access: &Path, arguments: &[&str]) -> Self {
+        let log = File::options().create(true).append(true).open(cluster.directory().join("log"));
+        let mut command = Self::command(cluster, access);
+        command.arg("--times-from-input").args(arguments).stderr(log.unwrap());
+        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Returns once each report is in the spool.
+    fn report(&mut self, times: &[Timestamp]) {
+        let mut answers = BufReader::new(self.0.stdout.as_mut().unwrap()).lines();
+        for time in times {
+            writeln!(self.0.stdin.as_mut().unwrap(), "{time}").unwrap();
+            assert_eq!(answers.next().unwrap().unwrap(), time.to_string());
+        }
+    }
+
+    fn stop(mut self) {
+        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
+        let status = wait_for("an exit", || self.0.try_wait()?.context("still running")).unwrap();
+        assert!(status.success(), "{status}");
+    }
+}
+
+/// `kill -9`.
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+fn recent_times(count: u32) -> Vec<Timestamp> {
+    let now = SystemClock.now().minute().0;
+    (now - count..now).map(|minute| Timestamp(Minute(minute).start().0 + 1234)).collect()
+}
+
+fn wait_for_log(cluster: &Cluster, words: &str) {
+    let is_logged = || {
+        let log = fs::read_to_string(cluster.directory().join("log"))?;
+        ensure!(log.contains(words), "the log is:\n{log}");
+        Ok(())
+    };
+    wait_for(words, is_logged).unwrap();
+}
+
+fn wait_for_empty_spool(cluster: &Cluster) {
+    let is_empty = || {
+        let log = fs::read_to_string(cluster.directory().join("log"))?;
+        ensure!(fs::read_dir(cluster.directory().join("spool"))?.next().is_none(), "{log}");
+        Ok(())
+    };
+    wait_for("an empty spool", is_empty).unwrap();
+}
+
+/// The series of `web` that match `matchers`, with their samples as `twinmon export` spells them.
+fn stored(cluster: &Cluster, matchers: &str) -> Result<BTreeMap<String, Vec<(Timestamp, String)>>> {
+    let selector = format!(r#"{{instance="web",dc="fra",{matchers}}}"#);
+    let mut series = BTreeMap::<_, Vec<_>>::new();
+    for line in cluster.run(&["export", &selector, "--from", "0"])?.lines().skip(1) {
+        let (time, rest) = line.split_once(",web,").context("a row without its server")?;
+        let (attribute, value) = rest.rsplit_once(',').context("a row without a value")?;
+        series.entry(attribute.replace('"', "")).or_default().push((time.parse()?, value.into()));
+    }
+    Ok(series)
+}
+
+#[track_caller]
+fn check_times(cluster: &Cluster, times: &[Timestamp]) {
+    let series = stored(cluster, r#"__name__=~"up|node_(cpu|memory|load).*|twinmon_.*""#).unwrap();
+    assert!(series.len() > 50, "{series:?}");
+    for (name, samples) in series {
+        assert_eq!(samples.iter().map(|(time, _)| *time).collect::<Vec<_>>(), times, "{name}");
+    }
+}
+
+#[test]
+fn an_agent_cut_off_from_both_twins_and_restarted_delivers_everything() -> Result<()> {
+    let mut cluster = Cluster::pairs(1)?;
+    let (access, times) = (cluster.access("collector"), recent_times(7));
+    let mut agent = Agent::start(&cluster, &access, &[]);
+    agent.report(&times[..1]);
+    wait_for_empty_spool(&cluster);
+
+    cluster.nodes.iter_mut().try_for_each(|node| node.process.kill())?;
+    agent.report(&times[1..3]);
+    drop(agent);
+    let mut agent = Agent::start(&cluster, &access, &[]);
+    agent.report(&times[3..5]);
+    agent.stop();
+    let mut agent = Agent::start(&cluster, &access, &[]);
+    agent.report(&times[5..6]);
+    wait_for_log(&cluster, "cannot deliver");
+
+    cluster.nodes.iter_mut().try_for_each(|node| node.start())?;
+    agent.report(&times[6..]);
+    wait_for_empty_spool(&cluster);
+    check_times(&cluster, &times);
+    Ok(())
+}
+
+#[test]
+fn a_wrong_credential_loses_nothing() -> Result<()> {
+    let (cluster, foreign, times) = (Cluster::single()?, Cluster::single()?, recent_times(2));
+    // Another cluster's credential, aimed at this one.
+    let addresses = |cluster: &Cluster| -> Result<String> {
+        Ok(twinmon_client::Access::load(&cluster.access("collector"))?.addresses.concat())
+    };
+    let stranger = cluster.directory().join("stranger.toml");
+    let text = fs::read_to_string(foreign.access("collector"))?;
+    fs::write(&stranger, text.replace(&addresses(&foreign)?, &addresses(&cluster)?))?;
+    drop(foreign);
+
+    for (access, times) in [cluster.access("reader"), stranger].iter().zip(times.chunks(1)) {
+        let mut agent = Agent::start(&cluster, access, &[]);
+        agent.report(times);
+        wait_for_log(&cluster, "cannot deliver");
+        agent.stop();
+        fs::remove_file(cluster.directory().join("log"))?;
+    }
+    let _agent = Agent::start(&cluster, &cluster.access("collector"), &[]);
+    wait_for_empty_spool(&cluster);
+    check_times(&cluster, &times);
+    Ok(())
+}
+
+#[test]
+fn on_the_real_clock_it_reports_at_start_and_keeps_its_spool_to_itself() -> Result<()> {
+    let cluster = Cluster::single()?;
+    let command = || Agent::command(&cluster, &cluster.access("collector"));
+    let start = SystemClock.now();
+    let mut agent = Process::spawn(command(), cluster.directory().join("log"))?;
+    let first = || stored(&cluster, r#"__name__="up""#)?.pop_first().context("nothing yet");
+    let (name, samples) = agent.wait_for("a report", first)?;
+    assert_eq!((&*name, &*samples[0].1), ("up{dc=fra,job=node}", "1"));
+    assert!(start <= samples[0].0 && samples[0].0 <= SystemClock.now());
+    let error = output(&mut command()).unwrap_err().to_string();
+    assert!(error.contains("is in use by another process"), "{error}");
+    agent.stop()
+}
+
+#[test]
+fn a_real_node_exporter_is_scraped_and_agrees_with_the_built_in_collectors() -> Result<()> {
+    let (cluster, address, times) = (Cluster::single()?, free_address()?, recent_times(5));
+    let mut command = Command::new("prometheus-node-exporter");
+    // Debian's build leaves out more than node_exporter's own defaults do.
+    command.arg(format!("--web.listen-address={address}")).args([
+        "--no-collector.systemd",
+        "--log.level=warn",
+        "--collector.netdev.device-exclude=^$",
+        "--collector.filesystem.mount-points-exclude=^/(dev|proc|sys)($|/)",
+    ]);
+    let mut exporter = Process::spawn(command, cluster.directory().join("exporter.log"))?;
+    let url = format!("http://{address}/metrics");
+    exporter.wait_for("node_exporter", || get(&url))?;
+    let target = format!("real={url}");
+    let arguments = ["--scrape", &target, "--scrape-timeout", "45s"];
+    let mut agent = Agent::start(&cluster, &cluster.access("collector"), &arguments);
+    agent.report(&times[..3]);
+    exporter.kill()?;
+    agent.report(&times[3..4]);
+    wait_for_empty_spool(&cluster);
+
+    let (own, real) = (stored(&cluster, r#"job="node""#)?, stored(&cluster, r#"job="real""#)?);
+    let values = |name: &str| -> Vec<_> { real[name].iter().map(|(_, value)| &**value).collect() };
+    assert_eq!(values("up{dc=fra,job=real}"), ["1", "1", "1", "0"]);
+    assert_eq!(values("scrape_samples_refused{dc=fra,job=real}"), ["0"; 4]);
+    assert_eq!(real["node_load1{dc=fra,job=real}"][3], (times[4].minute().start(), "stale".into()));
+
+    // Older releases of node_exporter lack these.
+    let newer = ["node_pressure_irq", "node_scrape_collector", "node_filesystem_device_error"];
+    let steady = ["MemTotal", "size_bytes", "mtu_bytes", "speed_bytes", "maximum", "uname"];
+    let mut compared = 0;
+    for (name, samples) in own.iter().filter(|(name, _)| !newer.iter().any(|n| name.contains(n))) {
+        let theirs = real.get(&name.replace("job=node", "job=real"));
+        let theirs = theirs.with_context(|| format!("node_exporter has no {name}"))?;
+        let [before, ours, after] = [&theirs[0], &samples[1], &theirs[2]].map(|(_, v)| v.parse());
+        let (before, ours, after): (f64, f64, f64) = (before?, ours?, after?);
+        // Our second reading of a counter lies between their first and third.
+        let is_counter = name.contains("_total{") || name.starts_with("node_vmstat");
+        if is_counter || steady.iter().any(|word| name.contains(word)) {
+            let slack = if name.contains("iowait") { 3.0 } else { ours.abs() * 1e-12 };
+            assert!(before - slack <= ours && ours <= after + slack, "{name}: {ours}, {theirs:?}");
+            compared += 1;
+        }
+    }
+    assert!(compared > 40, "{compared}");
+    Ok(())
+}
