@@ -20,6 +20,8 @@ pub(crate) struct Line<'a> {
     /// Without surrounding space. Only the start, if the line is too long.
     pub(crate) text: &'a [u8],
     pub(crate) too_long: bool,
+    /// It is the last, and holds carriage returns that were probably meant as line ends.
+    pub(crate) has_bare_returns: bool,
 }
 
 impl<R: BufRead> Lines<R> {
@@ -39,7 +41,8 @@ impl<R: BufRead> Lines<R> {
         }
         self.number += 1;
         let text = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii();
-        Ok(Some(Line { number: self.number, text, too_long }))
+        let has_bare_returns = !self.line.ends_with(b"\n") && text.contains(&b'\r');
+        Ok(Some(Line { number: self.number, text, too_long, has_bare_returns }))
     }
 }
 

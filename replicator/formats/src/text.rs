@@ -61,7 +61,7 @@ impl<R: BufRead> TextReader<R> {
 impl<R: BufRead> Reader for TextReader<R> {
     fn fill(&mut self, intake: &mut Intake) -> Result<bool, ReadError> {
         while !intake.is_full() {
-            let Some(Line { number, text, too_long }) = self.lines.next()? else {
+            let Some(Line { number, text, too_long, has_bare_returns }) = self.lines.next()? else {
                 pass_on(&mut self.family, intake);
                 return Ok(false);
             };
@@ -69,6 +69,9 @@ impl<R: BufRead> Reader for TextReader<R> {
             match text {
                 _ if too_long => intake.refuse(Reason::Malformed, 1, || {
                     format!("{}: a line may take {LINE_BYTES_MAX} bytes", place())
+                }),
+                [b'#', ..] if has_bare_returns => intake.refuse(Reason::Malformed, 1, || {
+                    format!("{}: lines must end with LF or CRLF, not CR alone", place())
                 }),
                 [] => {}
                 [b'#', comment @ ..] => drop(read_comment(comment, &mut self.family, intake)),

@@ -5,7 +5,7 @@ mod source;
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::tz::TimeZone;
 use twinmon_client::{Client, Role};
@@ -81,7 +81,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     let (tally, shift_ms) = reading.await?;
     progress.finish_and_clear();
-    tally.notes.iter().chain(&tally.errors).for_each(|line| eprintln!("{line}"));
+    tally.notes.iter().for_each(|line| eprintln!("{line}"));
     if is_dry {
         receipt.kept = tally.samples;
     }
@@ -89,15 +89,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     // The exit status still tells the outcome to a caller that has closed the pipe.
     let _ = std::io::stdout()
         .write_all(summary(&receipt, tally.span.shifted(shift_ms), is_dry).as_bytes());
-    sent?;
-    ensure!(
-        tally.errors.is_empty(),
-        "{} of the files could not be read to the end",
-        tally.errors.len()
-    );
-    if !receipt.refused.is_empty() {
-        bail!("not everything could be imported");
+    let mut faults = tally.errors;
+    faults.extend(receipt.refused.to_string().lines().map(str::to_owned));
+    if receipt.refused.count(Reason::TooOld) > 0 {
+        faults.push("to keep old samples, lengthen `twinmon retention` or pass --end-at".into());
     }
+    faults.extend(sent.err().map(|error| error.to_string()));
+    ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
 
@@ -105,11 +103,8 @@ fn summary(receipt: &Receipt, span: Span, is_dry: bool) -> String {
     let Receipt { kept, refused } = receipt;
     let verb = if is_dry { "readable (dry run)" } else { "kept" };
     let mut lines = vec![format!("{kept} samples {verb}, {} refused", refused.total())];
+    lines.extend(refused.iter().map(|(reason, it)| format!("  {}: {}", reason.as_str(), it.count)));
     lines.extend(span.bounds().map(|(first, last)| format!("times from {first} to {last}")));
-    lines.extend(refused.to_string().lines().map(str::to_owned));
-    if refused.count(Reason::TooOld) > 0 {
-        lines.push("to keep old samples, lengthen `twinmon retention` or pass --end-at".to_owned());
-    }
     lines.join("\n") + "\n"
 }
 

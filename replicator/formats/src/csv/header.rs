@@ -116,7 +116,7 @@ pub(super) fn locate(head: &[u8]) -> Option<Location> {
 }
 
 fn locate_with(head: &[u8], separator: u8) -> Option<Location> {
-    let mut records = Records::new(head, separator, 4096);
+    let mut records = Records::of(head, separator);
     let mut best: Option<Location> = None;
     // Each with its time column. A row of units may stand between a header and its first time.
     let mut candidates: Vec<(Location, usize)> = Vec::new();

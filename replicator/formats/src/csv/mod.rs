@@ -4,6 +4,7 @@ mod header;
 mod names;
 mod numbers;
 mod records;
+mod remarks;
 mod row_keys;
 mod table;
 mod times;
@@ -77,11 +78,8 @@ impl<R: Read> CsvReader<R> {
         }
         let CsvOptions { zone, decimal, dates, relative_times } = self.options.clone();
         let (times, numbers) = (Times::new(zone, dates), Numbers::new(decimal, location.separator));
-        let mut table = Table::new(header, times, numbers, relative_times, intake)?;
-        let mut head = Records::new(self.records.head(), location.separator, 4096);
-        while let Ok(Some(record)) = head.next() {
-            table.study(record);
-        }
+        let mut table = Table::new(header, times, numbers, relative_times)?;
+        table.study(self.records.head(), location.separator, intake)?;
         Ok(table)
     }
 

@@ -46,6 +46,13 @@ pub(super) struct Record<'a> {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Cell<'a>(pub(super) &'a [u8]);
 
+impl<'a> Records<&'a [u8]> {
+    /// The records of some rows that are at hand.
+    pub(super) fn of(rows: &'a [u8], separator: u8) -> Self {
+        Self::new(rows, separator, 0)
+    }
+}
+
 impl<R: Read> Records<R> {
     /// Reads the first `head_bytes` of `input` at once, for [`Self::head`].
     pub(super) fn new(input: R, separator: u8, head_bytes: usize) -> Self {

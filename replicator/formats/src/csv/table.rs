@@ -1,6 +1,6 @@
 //! Turns the rows below a header into samples.
 
-use std::fmt::Display;
+use std::{collections::BTreeSet, fmt::Display};
 
 use hashbrown::HashMap;
 use twinmon_model::{INSTANCE_LABEL, Reason, Timestamp};
@@ -9,7 +9,8 @@ use super::{
     header::Header,
     names,
     numbers::Numbers,
-    records::Record,
+    records::{Record, Records},
+    remarks,
     row_keys::RowKeys,
     times::{Times, minute_count},
 };
@@ -29,6 +30,7 @@ pub(super) struct Table {
     value_columns: Vec<usize>,
     /// Rows may leave out the unnamed columns after this many.
     named_columns: usize,
+    remark_columns: BTreeSet<usize>,
     times: Times,
     numbers: Numbers,
     relative_times: bool,
@@ -45,13 +47,13 @@ impl Table {
         times: Times,
         numbers: Numbers,
         relative_times: bool,
-        intake: &mut Intake,
     ) -> Result<Self, ReadError> {
-        check_columns(&header, intake)?;
+        check_columns(&header)?;
         Ok(Self {
             value_columns: header.value_columns(),
             named_columns: header.headings.iter().rposition(|it| !it.is_empty()).unwrap_or(0) + 1,
             header,
+            remark_columns: BTreeSet::new(),
             times,
             numbers,
             relative_times,
@@ -61,13 +63,27 @@ impl Table {
         })
     }
 
-    /// Learns how the file spells dates and numbers from a row that is yet to be read.
-    pub(super) fn study(&mut self, record: Record<'_>) {
-        // Whatever is wrong with the row is reported when it is read.
-        let _ = self.times.parse(self.header.time_in(record, &mut self.joined_time));
-        for &column in self.value_columns.iter().take_while(|&&column| column < record.len()) {
-            self.numbers.learn(record.cell(column).bare());
+    /// Learns from `head`, the first rows, how dates and numbers are spelled and what to leave out.
+    pub(super) fn study(
+        &mut self,
+        head: &[u8],
+        separator: u8,
+        intake: &mut Intake,
+    ) -> Result<(), ReadError> {
+        let mut rows = Records::of(head, separator);
+        // Whatever is wrong with a row is reported when it is read.
+        while let Ok(Some(row)) = rows.next() {
+            let _ = self.times.parse(self.header.time_in(row, &mut self.joined_time));
+            for &column in self.value_columns.iter().take_while(|&&column| column < row.len()) {
+                self.numbers.learn(row.cell(column).bare());
+            }
         }
+        self.remark_columns = remarks::find(&self.header, head, separator)?;
+        if !self.remark_columns.is_empty() {
+            let headings = remarks::headings(&self.header, &self.remark_columns);
+            intake.note(format!("these columns are left out: {headings}"));
+        }
+        Ok(())
     }
 
     /// Call this when the intake may have started another batch.
@@ -131,6 +147,9 @@ impl Table {
             let value = match self.numbers.parse(cell) {
                 Ok(Some(value)) => value,
                 Ok(None) => continue,
+                Err(_) if self.remark_columns.contains(&column) && remarks::is_words(cell) => {
+                    continue;
+                }
                 Err(cause) => {
                     intake.refuse(Reason::Malformed, 1, || {
                         self.place(record, column, format_args!("{} {cause}", excerpt(cell)))
@@ -219,9 +238,12 @@ impl Table {
             (None, _) => {}
             (Some(only), None) if only.0.starts_with(b"#") => {}
             _ if self.header.is_repeated_by(record) => {
-                let (times, numbers) = (self.times.clone(), self.numbers.clone());
-                *self =
-                    Self::new(Header::new(record), times, numbers, self.relative_times, intake)?;
+                let header = Header::new(record);
+                if header.headings != self.header.headings {
+                    let (times, numbers) = (self.times.clone(), self.numbers.clone());
+                    *self = Self::new(header, times, numbers, self.relative_times)?;
+                    self.study(&[], b',', intake)?;
+                }
             }
             _ => self.refuse_row(record, Some(self.header.time), cause, intake),
         }
@@ -245,21 +267,13 @@ impl Table {
 }
 
 /// Two columns of one name would overwrite each other's values without a trace.
-fn check_columns(header: &Header, intake: &mut Intake) -> Result<(), ReadError> {
+fn check_columns(header: &Header) -> Result<(), ReadError> {
     let mut seen = HashMap::new();
     for (column, heading) in header.headings.iter().enumerate().filter(|(_, it)| !it.is_empty()) {
         if let Some(earlier) = seen.insert(heading, column) {
             let (earlier, column, heading) = (earlier + 1, column + 1, excerpt(heading));
             let cause = format!("columns {earlier} and {column} are both headed {heading}");
             return Err(ReadError::Format(cause));
-        }
-    }
-    if let Some((attribute, value)) = header.long {
-        let unused = header.other_columns().filter(|column| ![attribute, value].contains(column));
-        let unused = unused.map(|column| &header.headings[column]).filter(|it| !it.is_empty());
-        let unused: Vec<_> = unused.take(10).map(|heading| excerpt(heading)).collect();
-        if !unused.is_empty() {
-            intake.note(format!("these columns are ignored: {}", unused.join(", ")));
         }
     }
     Ok(())

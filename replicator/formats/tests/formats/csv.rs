@@ -30,6 +30,7 @@ fn one_table_as_people_save_it() {
     for text in [
         "time,server,attribute,value\n@T,s,a,1.5\n@T,s,b,2\n",
         "Value;Metric;HOST;Timestamp;note\r\n1,5;a;s;@T;x\r\n2;b;s;@T;y",
+        "time,s/a,note,s/b\n@T,1.5,all well,2\n",
         "time,server,a,b\r@T,s,1.5,2\r",
         "\u{feff}\"time\",\"s/a\",\"s/b\"\n\"@T\",\"1.5\",\"2\"",
         "time\ts/a\ts/b\t\n\n \n@T\t1.5\t2\t\n\t\t\t\n# end",
@@ -58,11 +59,22 @@ fn names() {
 }
 
 #[test]
+fn a_repeated_quoted_cell_is_read_like_a_new_one() {
+    let row = |attribute: &str| format!("@T,s,\"{attribute}\",1\n");
+    let rows = ["a\nb", "a\nb", "a\nb", "a\nb\"\","].map(row).concat();
+    let samples = "s/{\"a\\nb\"} 1 @T | ".repeat(3) + "s/{\"a\\nb\\\",\"} 1 @T";
+    check(&format!("time,server,attribute,value\n{rows}oops,s,a,1"), &samples, "line 10, column 1");
+}
+
+#[test]
 fn faults_are_named_with_their_place() {
     for (text, samples, complaint) in [
         ("", "", "the file is empty"),
         ("@T,1\n@T,2", "", "no header"),
         ("time,a\n@T,1", "", "pass --server"),
+        ("time,server,mode,a\n@T,s,idle,1\n@T,s,user,2", "", "told apart only by \"mode\""),
+        ("time,host,name,cpu,value\n@T,s,a,0,1\n@T,s,a,1,2", "", "told apart only by \"cpu\""),
+        ("time,s/a\n@T,about 5\n@T,1", "s/a 1 @T", "\"about 5\" is not a number"),
         ("minute,s/a\n0,1", "", "--end-at"),
         ("time,s/a,s/a\n@T,1,2", "", "columns 2 and 3 are both headed \"s/a\""),
         ("time,s/a,s/b\n@T,#DIV/0!,2", "s/b 2 @T", "line 2, column 2 \"s/a\": \"#DIV/0!\" is not"),

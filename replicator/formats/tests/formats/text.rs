@@ -57,6 +57,11 @@ fn a_bad_line_is_named_and_costs_no_other() {
 }
 
 #[test]
+fn a_comment_does_not_swallow_lines_that_end_in_carriage_returns() {
+    read("# TYPE a gauge\ra 1\r").check("", "not CR alone");
+}
+
+#[test]
 fn an_exemplar_is_counted_and_its_sample_kept() {
     let outcome = read("a 1 # {t=\"x y\"} 0.5\nb 2 3 # {} 1 2\n# EOF");
     outcome.check("/a 1 @7 | /b 2 @3000", "exemplars are not stored");
