@@ -1,3 +1,81 @@
-//! A monitoring system for large fleets.
+//! `twinmon`: the node, and the commands that talk to a cluster.
 
-fn main() {}
+mod cluster;
+mod directory;
+mod export;
+mod import;
+mod serve;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use twinmon_client::{Access, Client, Role};
+
+/// `.cargo/config.toml` holds its settings.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// A monitoring system for large fleets.
+#[derive(Parser)]
+#[command(name = "twinmon", version)]
+enum Command {
+    /// Run a node
+    Serve(serve::Args),
+    /// Set up a cluster, or see how it is
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Load samples from files
+    Import(import::Args),
+    /// Print samples as CSV
+    Export(export::Args),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(args) => serve::run(args).await,
+            Self::Cluster(command) => cluster::run(command).await,
+            Self::Import(args) => import::run(args).await,
+            Self::Export(args) => export::run(args).await,
+        }
+    }
+}
+
+/// The argument of every command that talks to a cluster.
+#[derive(clap::Args)]
+struct AccessArg {
+    /// The access file [default: $TWINMON_ACCESS, then the local single node's]
+    #[arg(long, value_name = "FILE")]
+    access: Option<PathBuf>,
+}
+
+impl AccessArg {
+    /// A client. `role` chooses among the local single node's files.
+    fn connect(&self, role: Role) -> anyhow::Result<Client> {
+        Ok(Client::connect(Access::find(self.access.as_deref(), role)?)?)
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run());
+        // Whatever still blocks, such as a read of standard input, is of no use any more.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Err(error) if !is_broken_pipe(&error) => {
+            eprintln!("twinmon: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whether the reader of standard output has seen enough, as `head` does.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    causes.any(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
+}

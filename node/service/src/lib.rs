@@ -1,1 +1,10 @@
 //! A twinmon node: the Node trait over a store and a query engine.
+
+mod metrics;
+mod pages;
+mod records;
+mod service;
+mod workers;
+
+pub use records::Known;
+pub use service::{SINGLE_NODE, SINGLE_PAIR, Service};

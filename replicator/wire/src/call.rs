@@ -1,7 +1,9 @@
 //! Every kind of request, with its reply and the role that it needs.
 
 use serde::{Deserialize, Serialize};
-use twinmon_model::{Digest, Record, Selection, SeriesKey, TimeRange, TopologyVersion};
+use twinmon_model::{
+    Digest, Record, Selection, SeriesKey, StoreStatus, TimeRange, TopologyVersion,
+};
 
 use crate::{CallError, Page, Role};
 
@@ -140,7 +142,7 @@ pub struct PageDigest {
 pub struct GetStatus;
 
 /// How a node is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     /// Its name.
     pub name: String,
@@ -152,8 +154,8 @@ pub struct NodeStatus {
     pub topology: TopologyVersion,
     /// What clients have said it lacks, and healing has not yet taken on.
     pub missed: Option<Missed>,
-    /// What its store says of itself, as JSON, so that releases can differ in it.
-    pub store: String,
+    /// What its store holds.
+    pub store: StoreStatus,
 }
 
 /// Asks for every record, tombstones included.

@@ -1,6 +1,11 @@
 //! Sockets, TLS and transport settings.
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::{SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
 
 use quinn::{
     Endpoint, EndpointConfig, MtuDiscoveryConfig, TokioRuntime, TransportConfig, VarInt,
@@ -10,7 +15,7 @@ use quinn::{
 use quinn_proto::RandomConnectionIdGenerator;
 use ring::hmac;
 use rustls::{crypto::CryptoProvider, server::WebPkiClientVerifier, version::TLS13};
-use socket2::{Domain, Socket, Type};
+use socket2::SockRef;
 
 use crate::{Access, AccessError};
 
@@ -69,10 +74,10 @@ pub(super) fn client_config(access: &Access) -> Result<quinn::ClientConfig, Acce
 }
 
 pub(super) fn client_endpoint(address: SocketAddr) -> io::Result<Endpoint> {
-    endpoint(address, EndpointConfig::default(), None)
+    endpoint(UdpSocket::bind(address)?, EndpointConfig::default(), None)
 }
 
-pub(super) fn server_endpoint(address: SocketAddr, access: &Access) -> io::Result<Endpoint> {
+pub(super) fn server_endpoint(socket: UdpSocket, access: &Access) -> io::Result<Endpoint> {
     // With a key and connection ids that outlast the process, a restarted node answers the first
     // packet of an old connection with a reset that its client believes.
     let secret = hmac::Key::new(hmac::HMAC_SHA256, access.key.as_bytes());
@@ -81,7 +86,7 @@ pub(super) fn server_endpoint(address: SocketAddr, access: &Access) -> io::Resul
     let mut config = EndpointConfig::new(Arc::new(reset_key));
     config.cid_generator(|| Box::new(RandomConnectionIdGenerator::default()));
     config.min_reset_interval(Duration::ZERO);
-    endpoint(address, config, Some(server_config(access).map_err(io::Error::other)?))
+    endpoint(socket, config, Some(server_config(access).map_err(io::Error::other)?))
 }
 
 fn server_config(access: &Access) -> Result<quinn::ServerConfig, AccessError> {
@@ -109,16 +114,14 @@ fn server_config(access: &Access) -> Result<quinn::ServerConfig, AccessError> {
 }
 
 fn endpoint(
-    address: SocketAddr,
+    socket: UdpSocket,
     mut config: EndpointConfig,
     server: Option<quinn::ServerConfig>,
 ) -> io::Result<Endpoint> {
-    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-    socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
-    socket.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-    socket.bind(&address.into())?;
+    SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    SockRef::from(&socket).set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
     config.max_udp_payload_size(PACKET_BYTES_MAX).map_err(io::Error::other)?;
-    Endpoint::new(config, server, socket.into(), Arc::new(TokioRuntime))
+    Endpoint::new(config, server, socket, Arc::new(TokioRuntime))
 }
 
 /// Looks up `HOST:PORT`. IPv4 comes first, so that a node and its clients choose alike.

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{SocketAddr, UdpSocket},
     pin::pin,
     sync::{
         Arc,
@@ -48,9 +48,9 @@ struct Host {
 }
 
 impl Listener {
-    /// Binds `address` as the node whose credential is in `access`.
-    pub fn bind(address: SocketAddr, access: &Access) -> io::Result<Self> {
-        server_endpoint(address, access).map(Self)
+    /// Listens on `socket` as the node whose credential is in `access`.
+    pub fn new(socket: UdpSocket, access: &Access) -> io::Result<Self> {
+        server_endpoint(socket, access).map(Self)
     }
 
     /// The address that was bound.

@@ -1,0 +1,74 @@
+//! `twinmon cluster init`.
+
+use std::{collections::HashSet, io::Write, path::PathBuf};
+
+use anyhow::ensure;
+use twinmon_wire::host_of;
+
+use crate::directory::found_cluster;
+
+const PAIR_NAME_BYTES_MAX: usize = 48;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write them
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// A pair, with the QUIC addresses of its twins. Repeat it for more pairs
+    #[arg(long = "pair", value_name = "NAME=HOST:PORT,HOST:PORT", required = true, value_parser = parse_pair)]
+    pairs: Vec<(String, Vec<String>)>,
+}
+
+pub fn run(Args { directory, pairs }: &Args) -> anyhow::Result<()> {
+    let (mut names, mut taken, mut addresses) = (HashSet::new(), HashSet::new(), Vec::new());
+    for (name, twins) in pairs {
+        ensure!(names.insert(name), "the pair {name} is given twice");
+        for address in twins {
+            ensure!(taken.insert(address), "the address {address} is given to two nodes");
+            addresses.push(address.clone());
+        }
+    }
+    for name in names.iter().flat_map(|pair| [format!("{pair}-a"), format!("{pair}-b")]) {
+        let path = directory.join(name);
+        let occupied = path.read_dir().is_ok_and(|mut inside| inside.next().is_some());
+        ensure!(!occupied, "{} exists already and is not empty", path.display());
+    }
+    let nodes = found_cluster(directory, pairs, &addresses)?;
+    let mut report = String::new();
+    for node in nodes {
+        let path = directory.join(&node.access.name);
+        node.save(&path)?;
+        report += &format!("{}\n", path.display());
+    }
+    std::io::stdout().write_all(report.as_bytes())?;
+    eprintln!(
+        "Copy each directory to its machine and run `twinmon serve --member --data DIR` there.\n\
+         The access files are in {}. Keep admin.toml safe: it alone can issue credentials.",
+        directory.display()
+    );
+    Ok(())
+}
+
+fn parse_pair(text: &str) -> Result<(String, Vec<String>), String> {
+    let parts = text.split_once('=').and_then(|(name, twins)| Some((name, twins.split_once(',')?)));
+    let Some((name, (first, second))) = parts.filter(|(_, (_, second))| !second.contains(','))
+    else {
+        return Err("write a name and two addresses: NAME=HOST:PORT,HOST:PORT".into());
+    };
+    // The name becomes part of paths and certificates.
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if !plain || name.is_empty() || name.starts_with('-') || name.len() > PAIR_NAME_BYTES_MAX {
+        return Err(format!(
+            "a pair's name is 1 to {PAIR_NAME_BYTES_MAX} letters, digits, `_` and `-`, \
+             and does not start with `-`"
+        ));
+    }
+    for address in [first, second] {
+        if host_of(address)?.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified()) {
+            return Err(format!(
+                "nobody can reach a node at {address}; give its machine's address"
+            ));
+        }
+    }
+    Ok((name.to_owned(), vec![first.to_owned(), second.to_owned()]))
+}

@@ -1,0 +1,141 @@
+//! `twinmon cluster status`.
+
+use std::{io::Write, time::Duration};
+
+use futures::future::join_all;
+use indicatif::{HumanBytes, HumanCount};
+use serde::Serialize;
+use twinmon_client::{
+    Client, Role,
+    call::{GetStatus, NodeStatus},
+};
+use twinmon_model::{Member, Minute, Pair, PairId, PairState, Topology, format_duration};
+
+use crate::AccessArg;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON, not a table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: AccessArg,
+}
+
+#[derive(Serialize)]
+struct ClusterReport<'a> {
+    pairs: Vec<PairReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct PairReport<'a> {
+    name: &'a str,
+    state: PairState,
+    /// Its fraction of the servers.
+    share: f64,
+    nodes: Vec<NodeReport<'a>>,
+}
+
+#[derive(Serialize)]
+struct NodeReport<'a> {
+    name: &'a str,
+    address: &'a str,
+    enabled: bool,
+    up: bool,
+    error: Option<String>,
+    status: Option<NodeStatus>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let client = args.access.connect(Role::Read)?;
+    let topology = client.topology().await?;
+    let pairs = topology.pairs().iter().enumerate();
+    let pairs = pairs.filter(|(_, pair)| pair.state != PairState::Forgotten);
+    let pairs =
+        join_all(pairs.map(|(at, pair)| ask_pair(&client, &topology, PairId(at), pair))).await;
+    client.close().await;
+    let text = if args.json {
+        serde_json::to_string_pretty(&ClusterReport { pairs })? + "\n"
+    } else {
+        table(&pairs)
+    };
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+async fn ask_pair<'a>(
+    client: &Client,
+    topology: &Topology,
+    id: PairId,
+    pair: &'a Pair,
+) -> PairReport<'a> {
+    let nodes = join_all(pair.nodes.iter().map(|member| ask_node(client, member))).await;
+    let share = topology.ring(Minute(u32::MAX)).share(id);
+    PairReport { name: &pair.name, state: pair.state, share, nodes }
+}
+
+async fn ask_node<'a>(client: &Client, member: &'a Member) -> NodeReport<'a> {
+    let Member { name, address, enabled, .. } = member;
+    let (status, error) =
+        match tokio::time::timeout(ANSWER_TIMEOUT, client.ask(name, GetStatus)).await {
+            Ok(Ok(status)) => (Some(status), None),
+            Ok(Err(error)) => (None, Some(error.to_string())),
+            Err(_) => (None, Some(format!("{name}: no answer in {ANSWER_TIMEOUT:?}"))),
+        };
+    NodeReport { name, address, enabled: *enabled, up: status.is_some(), error, status }
+}
+
+fn table(pairs: &[PairReport<'_>]) -> String {
+    let head = "PAIR STATE SHARE NODE ADDRESS HEALTH SERIES SAMPLES STORED FREE UPTIME VERSION";
+    let mut rows = vec![head.split(' ').map(str::to_owned).collect::<Vec<_>>()];
+    let mut notes = String::new();
+    for pair in pairs {
+        for node in &pair.nodes {
+            let health = match (node.enabled, node.up) {
+                (false, _) => "disabled",
+                (true, true) => "up",
+                (true, false) => "down",
+            };
+            let state = format!("{:?}", pair.state).to_lowercase();
+            let share = format!("{:.0}%", 100.0 * pair.share);
+            let row = [pair.name, &state, &share, node.name, node.address, health];
+            let figures = node.status.iter().flat_map(figures);
+            rows.push(row.map(str::to_owned).into_iter().chain(figures).collect());
+            remarks(node).for_each(|remark| notes += &format!("\n{remark}"));
+        }
+    }
+    let width = |at: usize| rows.iter().filter_map(|row| row.get(at)).map(String::len).max();
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}", width(at).unwrap_or(0)));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    let end = if notes.is_empty() { "" } else { "\n" };
+    rows.iter().map(line).collect::<String>() + &notes + end
+}
+
+fn figures(NodeStatus { store, uptime_seconds, version, .. }: &NodeStatus) -> [String; 6] {
+    [
+        HumanCount(store.series).to_string(),
+        HumanCount(store.samples).to_string(),
+        HumanBytes(store.open_bytes + store.sealed_bytes + store.history_bytes).to_string(),
+        HumanBytes(store.disk_free_bytes).to_string(),
+        format_duration(Duration::from_secs(*uptime_seconds)),
+        version.clone(),
+    ]
+}
+
+fn remarks(node: &NodeReport<'_>) -> impl Iterator<Item = String> {
+    let name = node.name;
+    let missed = node.status.iter().flat_map(|status| status.missed).map(move |missed| {
+        let (samples, range) = (HumanCount(missed.samples), missed.range);
+        format!("{name}: may lack {samples} samples from {} to {}", range.from, range.to)
+    });
+    let damage = node.status.iter().flat_map(|status| &status.store.unreadable);
+    node.error
+        .clone()
+        .into_iter()
+        .chain(missed)
+        .chain(damage.map(move |what| format!("{name}: {what}")))
+}

@@ -1,0 +1,130 @@
+//! `twinmon serve`: joins a store, a service, a QUIC listener and a gateway into a node.
+
+mod start;
+mod tls;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use prometheus::{PullingGauge, Registry};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+use twinmon_client::Client;
+use twinmon_service::Service;
+use twinmon_wire::{Caller, Dial, Listener, Node, QuicDial, default_data_dir};
+
+use self::start::Started;
+
+/// How long HTTP requests under way may take once the node is told to stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The data directory. An empty one becomes a single node
+    #[arg(long, value_name = "DIR", default_value_os_t = default_data_dir())]
+    data: PathBuf,
+    /// Where to answer HTTP. Off loopback it is HTTPS and demands a token
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7480")]
+    http: SocketAddr,
+    /// Where to answer QUIC [default: 127.0.0.1:7481, or a member's address in its cluster]
+    #[arg(long, value_name = "ADDR")]
+    quic: Option<SocketAddr>,
+    /// Keep the open minutes here, such as under /dev/shm
+    #[arg(long, value_name = "DIR")]
+    window_dir: Option<PathBuf>,
+    /// Refuse a directory that is not a cluster member's
+    #[arg(long)]
+    member: bool,
+    /// A PEM certificate chain for HTTPS [default: the node's own, off loopback]
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its PEM key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The address of a proxy in front. Loopback then needs a token too
+    #[arg(long, value_name = "URL")]
+    external_url: Option<String>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let given_tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
+    let given_tls = given_tls.map(|(chain, key)| tls::from_files(chain, key)).transpose()?;
+    let Started { access, store, listener, address } = start::start(&args).await?;
+    let tls = match given_tls {
+        None if !args.http.ip().is_loopback() => Some(tls::from_access(&access)?),
+        given => given,
+    };
+    let http = TcpListener::bind(args.http).await;
+    let http = http.with_context(|| format!("cannot listen for HTTP on {}", args.http))?;
+
+    let service = Service::start(&access.name, store)?;
+    let dial = Arc::new(QuicDial::new(&access)?);
+    let beside =
+        Beside { address: address.clone(), service: service.clone(), others: dial.clone() };
+    let client = Client::new(Arc::new(beside), vec![address]);
+    let (admitting, checking) = (service.clone(), service.clone());
+    let admit = move |caller: &Caller| admitting.known().credentials.admits(caller);
+    tokio::spawn(listener.clone().serve(service.clone(), Box::new(admit)));
+    tokio::spawn(service.clone().exchange_records(dial));
+    let config = twinmon_gateway::Config {
+        registry: registry(&service, &client, &listener)?,
+        client: client.clone(),
+        check_token: Arc::new(move |token| checking.known().credentials.check_token(token)),
+        tls,
+        external_url: args.external_url,
+    };
+    let (http_address, quic_address) = (http.local_addr()?, listener.address()?);
+    let (stop, stopping) = oneshot::channel::<()>();
+    let gateway = twinmon_gateway::serve(http, config, async { drop(stopping.await) });
+    let mut gateway = std::pin::pin!(gateway);
+    let (node, data) = (&access.name, args.data.display());
+    tracing::info!(http = %http_address, quic = %quic_address, %node, %data, "ready");
+
+    let served = tokio::select! {
+        served = &mut gateway => Some(served),
+        _ = terminate.recv() => None,
+        _ = interrupt.recv() => None,
+    };
+    tracing::info!("stopping");
+    drop(stop);
+    let served = match served {
+        Some(served) => served,
+        None => tokio::time::timeout(STOP_TIMEOUT, gateway).await.unwrap_or(Ok(())),
+    };
+    tokio::join!(listener.close(), client.close());
+    tokio::task::spawn_blocking(move || service.stop()).await?.context("the last flush failed")?;
+    Ok(served?)
+}
+
+fn registry(service: &Service, client: &Client, listener: &Listener) -> anyhow::Result<Registry> {
+    let (registry, listener) = (Registry::new(), listener.clone());
+    service.register_metrics(&registry)?;
+    client.register_metrics(&registry);
+    let count = Box::new(move || listener.connections() as f64);
+    let gauge = PullingGauge::new("twinmon_quic_connections", "Open QUIC connections.", count)?;
+    registry.register(Box::new(gauge))?;
+    Ok(registry)
+}
+
+/// Reaches this process's own node without the network.
+struct Beside {
+    address: String,
+    service: Arc<Service>,
+    others: Arc<QuicDial>,
+}
+
+#[async_trait::async_trait]
+impl Dial for Beside {
+    fn dial(&self, address: &str) -> Arc<dyn Node> {
+        if address == self.address { self.service.clone() } else { self.others.dial(address) }
+    }
+
+    async fn close(&self) {
+        self.others.close().await;
+    }
+}

@@ -1,0 +1,111 @@
+//! From a data directory to an open store and a bound QUIC socket.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use anyhow::{Context, bail, ensure};
+use twinmon_model::{Clock, Member, SystemClock, Topology};
+use twinmon_service::SINGLE_PAIR;
+use twinmon_store::{Options, Store};
+use twinmon_wire::{Access, Listener, host_of, resolve};
+
+use super::Args;
+use crate::directory::{Identity, create_private, found_cluster, readdress};
+
+const SINGLE_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7481);
+
+pub struct Started {
+    pub access: Access,
+    pub store: Store,
+    pub listener: Listener,
+    /// The node's address in the topology.
+    pub address: String,
+}
+
+pub async fn start(args: &Args) -> anyhow::Result<Started> {
+    let data = args.data.display();
+    let not_a_member =
+        || format!("{data} is not a cluster member's directory, which `twinmon cluster` writes");
+    if Identity::load(&args.data)?.is_none() {
+        ensure!(!args.member, not_a_member());
+        ensure!(
+            !args.data.join(Access::file_name(twinmon_wire::Role::Admin)).exists(),
+            "{data} holds a cluster's access files but no node; a member's directory is one of \
+             those inside it"
+        );
+        create_private(&args.data)?;
+    }
+    let mut options = Options::new(args.data.clone());
+    options.window_dir.clone_from(&args.window_dir);
+    // The store's lock comes first, so that two processes cannot both found a node here.
+    let store = Store::open(options)?;
+    let (Identity { access, seed }, socket) = match Identity::load(&args.data)? {
+        Some(identity) => (identity, None),
+        None => {
+            let socket = bind(args.quic.unwrap_or(SINGLE_ADDRESS))?;
+            (found_single(args, &store, socket.local_addr()?)?, Some(socket))
+        }
+    };
+    store.apply_records(seed)?;
+    let records = store.records();
+    let topology = Topology::from_records(&records)?;
+    let Some(member) = topology.member(&access.name) else {
+        bail!("the node {} in {data} is no longer part of its cluster", access.name);
+    };
+    ensure!(!(args.member && topology.is_single()), not_a_member());
+    let socket = match (socket, args.quic) {
+        (Some(socket), _) => socket,
+        (None, Some(address)) => bind(address)?,
+        (None, None) if topology.is_single() => bind(SINGLE_ADDRESS)?,
+        (None, None) => bind(listening_address(&member.address).await?)?,
+    };
+    let mut address = member.address.clone();
+    let addresses = reachable_at(socket.local_addr()?);
+    if topology.is_single() && addresses[0] != address {
+        address.clone_from(&addresses[0]);
+        readdress(&args.data, &addresses)?;
+        let moved = Member { address: address.clone(), ..member.clone() };
+        store.apply_records(vec![moved.draft(&records, SystemClock.now())])?;
+    }
+    Ok(Started { listener: Listener::new(socket, &access)?, access, store, address })
+}
+
+fn found_single(args: &Args, store: &Store, bound: SocketAddr) -> anyhow::Result<Identity> {
+    ensure!(
+        Topology::records_in(&store.records()).next().is_none(),
+        "{} holds a node's data, but its node.toml is missing",
+        args.data.display()
+    );
+    let addresses = reachable_at(bound);
+    let pair = (SINGLE_PAIR.to_owned(), addresses[..1].to_vec());
+    let identity = found_cluster(&args.data, &[pair], &addresses)?.remove(0);
+    identity.save(&args.data)?;
+    tracing::info!("made a single node; its access files are in {}", args.data.display());
+    Ok(identity)
+}
+
+fn bind(address: SocketAddr) -> anyhow::Result<UdpSocket> {
+    UdpSocket::bind(address).with_context(|| format!("cannot listen for QUIC on {address}"))
+}
+
+/// Where a member listens. A machine often knows its own name as a loopback address, so a name
+/// stands for every interface.
+async fn listening_address(address: &str) -> anyhow::Result<SocketAddr> {
+    let host = host_of(address).map_err(anyhow::Error::msg)?;
+    let mut found = resolve(address).await.with_context(|| format!("cannot look up {host}"))?;
+    if host != "localhost" && host.parse::<IpAddr>().is_err() {
+        found.set_ip(match found {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        });
+    }
+    Ok(found)
+}
+
+/// The addresses at which clients find a single node, the one for other machines first.
+fn reachable_at(bound: SocketAddr) -> Vec<String> {
+    if !bound.ip().is_unspecified() {
+        return vec![bound.to_string()];
+    }
+    let (system, port) = (rustix::system::uname(), bound.port());
+    vec![format!("{}:{port}", system.nodename().to_string_lossy()), format!("127.0.0.1:{port}")]
+}

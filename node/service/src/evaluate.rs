@@ -1,0 +1,83 @@
+//! Evaluates fragments of queries on this node's store.
+
+use std::time::Duration;
+
+use twinmon_model::{AttributeRef, Column, PairId, Sample, Selection, Server, TimeRange};
+use twinmon_query::{Budget, Page, QueryError, Reader, Storage, Task};
+use twinmon_store::Store;
+use twinmon_wire::{
+    CallError, FRAME_BYTES_MAX,
+    call::{Evaluate, Evaluated},
+};
+
+use crate::Service;
+
+/// Leaves room in a frame for what surrounds the evaluation.
+const EVALUATION_BYTES_MAX: usize = FRAME_BYTES_MAX - 1024;
+
+impl Service {
+    pub(crate) async fn evaluate(&self, call: Evaluate) -> Result<Evaluated, CallError> {
+        // The topology decides which servers each pair counts, so all must go by the same one.
+        let known = self.known();
+        self.check_routing(call.routed_by)?;
+        if call.routed_by != known.topology.version() {
+            return Err(CallError::Overloaded("it has not yet heard of the newest topology".into()));
+        }
+        let mut pairs = known.topology.pairs().iter();
+        let pair = pairs.position(|pair| pair.nodes.iter().any(|node| node.name == self.name));
+        let pair = PairId(pair.ok_or_else(|| CallError::Failed("it belongs to no pair".into()))?);
+
+        let (store, budget) = (self.store.clone(), Budget::new(Duration::from_millis(call.timeout_ms)));
+        let served = twinmon_query::run(&budget, move |budget| {
+            let place = (&known.topology, pair);
+            Task::serve(&call.task, &Stored(&*store), place, EVALUATION_BYTES_MAX, budget)
+        });
+        served.await.map(Evaluated).map_err(|error| match error {
+            QueryError::Internal(_) => CallError::Failed(error.to_string()),
+            _ => CallError::Overloaded(error.to_string()),
+        })
+    }
+}
+
+/// Makes a part of the store the like part of the engine's storage.
+struct Stored<T>(T);
+
+impl Storage for Stored<&Store> {
+    fn scan(
+        &self,
+        selection: &Selection,
+        keep: &dyn Fn(&Server) -> bool,
+        series_max: usize,
+        visit: &mut dyn FnMut(&dyn Page) -> Result<(), QueryError>,
+    ) -> Result<Vec<String>, QueryError> {
+        let mut scan = self.0.scan(selection, keep, None);
+        while let Some(page) = scan.next_page(series_max) {
+            visit(&Stored(page))?;
+        }
+        Ok(scan.unreadable())
+    }
+}
+
+impl Page for Stored<twinmon_store::Page> {
+    fn series_count(&self) -> usize {
+        self.0.len()
+    }
+
+    fn key(&self, position: usize) -> (AttributeRef<'_>, &Server) {
+        (self.0.attribute(position), self.0.server(position))
+    }
+
+    fn reader(&self) -> Box<dyn Reader + '_> {
+        Box::new(Stored(self.0.reader()))
+    }
+}
+
+impl Reader for Stored<twinmon_store::Reader<'_>> {
+    fn read(&mut self, position: usize, range: TimeRange, column: &mut Column) {
+        self.0.read(position, range, column);
+    }
+
+    fn latest(&mut self, position: usize, range: TimeRange) -> Option<Sample> {
+        self.0.latest(position, range)
+    }
+}

@@ -1,0 +1,176 @@
+//! The node: answers writes and calls from a store.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+use twinmon_model::{Batch, Receipt, Timestamp, Topology, TopologyVersion};
+use twinmon_store::{Store, StoreError};
+use twinmon_wire::{
+    CallError, Node, Reply, Request,
+    call::{DigestPage, Missed, NodeStatus, ReportMissed},
+};
+
+use crate::{
+    metrics::Metrics,
+    pages::{digest_page, read_page},
+    records::Known,
+    workers::Workers,
+};
+
+/// The name of the pair that a single node forms.
+pub const SINGLE_PAIR: &str = "main";
+/// The name of a single node.
+pub const SINGLE_NODE: &str = "main-a";
+
+/// A storage node.
+pub struct Service {
+    pub(crate) name: String,
+    pub(crate) store: Arc<Store>,
+    pub(crate) workers: Workers,
+    pub(crate) known: watch::Sender<Arc<Known>>,
+    /// Held from the check of new records until they are published.
+    pub(crate) recording: Arc<tokio::sync::Mutex<()>>,
+    pub(crate) metrics: Metrics,
+    missed: Mutex<Option<Missed>>,
+    started: Instant,
+}
+
+impl Service {
+    /// The node `name`, with threads that write to `store` and maintain it until [`Self::stop`].
+    /// The store's records must describe a topology.
+    pub fn start(name: &str, store: Store) -> Result<Arc<Self>, CallError> {
+        Self::new(name, store, Workers::start)
+    }
+
+    /// A node without threads, for simulations: all work happens inside the call that asks for it,
+    /// and the caller flushes and maintains [`Self::store`].
+    pub fn inline(name: &str, store: Store) -> Result<Arc<Self>, CallError> {
+        Self::new(name, store, |store, _| Ok(Workers::inline(store)))
+    }
+
+    /// Like [`Self::start`], for a single node that is used only from its own process.
+    pub fn single(store: Store) -> Result<Arc<Self>, CallError> {
+        let pair = (SINGLE_PAIR.to_owned(), vec![String::new()]);
+        store.apply_records(Topology::found(&[pair], Timestamp(0))).map_err(refusal)?;
+        Self::start(SINGLE_NODE, store)
+    }
+
+    fn new(
+        name: &str,
+        store: Store,
+        workers: impl FnOnce(&Arc<Store>, &Metrics) -> std::io::Result<Workers>,
+    ) -> Result<Arc<Self>, CallError> {
+        let known = watch::Sender::new(Arc::new(Known::new(store.records())?));
+        let (store, metrics) = (Arc::new(store), Metrics::new());
+        let workers = workers(&store, &metrics)
+            .map_err(|error| CallError::Failed(format!("cannot start a thread: {error}")))?;
+        let (recording, missed) = Default::default();
+        let (name, started) = (name.to_owned(), Instant::now());
+        Ok(Arc::new(Self { name, store, workers, known, recording, metrics, missed, started }))
+    }
+
+    /// Finishes the writes that were taken, ends the threads and flushes. It blocks.
+    pub fn stop(&self) -> Result<(), StoreError> {
+        self.workers.stop();
+        self.store.flush()
+    }
+
+    /// The store.
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    /// Hands healing what clients have said this node lacks.
+    pub fn take_missed(&self) -> Option<Missed> {
+        self.missed.lock().take()
+    }
+
+    /// Sends back a caller that chose this node by an older topology than the node's own.
+    pub(crate) fn check_routing(&self, routed_by: TopologyVersion) -> Result<(), CallError> {
+        let known = self.known.borrow();
+        if routed_by < known.topology.version() {
+            return Err(CallError::Stale(known.topology_records()));
+        }
+        Ok(())
+    }
+
+    async fn answer(&self, request: Request) -> Result<Reply, CallError> {
+        Ok(match request {
+            Request::Ping(_) => Reply::Ping(()),
+            Request::GetTopology(_) => Reply::GetTopology(self.known().topology_records()),
+            Request::ReportMissed(ReportMissed(missed)) => {
+                self.metrics.missed_samples.inc_by(missed.samples);
+                missed.add_to(&mut self.missed.lock());
+                Reply::ReportMissed(())
+            }
+            Request::ReadPage(page) => {
+                self.check_routing(page.routed_by)?;
+                let read = self.workers.read(move |store, cancel| read_page(store, &page, cancel));
+                Reply::ReadPage(read.await?)
+            }
+            Request::DigestPage(DigestPage(page)) => {
+                self.check_routing(page.routed_by)?;
+                let read =
+                    self.workers.read(move |store, cancel| digest_page(store, &page, cancel));
+                Reply::DigestPage(read.await?)
+            }
+            Request::GetStatus(_) => Reply::GetStatus(self.status().await?),
+            Request::GetRecords(_) => {
+                Reply::GetRecords(self.known().records.iter().cloned().collect())
+            }
+            Request::CompareRecords(theirs) => {
+                Reply::CompareRecords(self.known().compare(&theirs.0))
+            }
+            Request::PutRecords(records) => Reply::PutRecords(self.put_records(records.0).await?),
+            Request::Settle(_) => {
+                Reply::Settle(self.workers.run(|store| store.settle().map_err(refusal)).await?)
+            }
+        })
+    }
+
+    async fn status(&self) -> Result<NodeStatus, CallError> {
+        let store = self.workers.run(|store| Ok(store.status())).await?;
+        Ok(NodeStatus {
+            name: self.name.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            topology: self.known().topology.version(),
+            missed: *self.missed.lock(),
+            store,
+        })
+    }
+}
+
+#[async_trait]
+impl Node for Service {
+    async fn write(
+        &self,
+        batch: Arc<Batch>,
+        routed_by: TopologyVersion,
+    ) -> Result<Receipt, CallError> {
+        self.check_routing(routed_by)?;
+        let started = Instant::now();
+        let outcome = self.workers.write(batch).await;
+        self.metrics.count_write(&outcome, started.elapsed());
+        outcome
+    }
+
+    async fn call(&self, request: Request) -> Result<Reply, CallError> {
+        let (name, started) = (request.name(), Instant::now());
+        let answer = self.answer(request).await;
+        self.metrics.count_call(name, answer.as_ref().err(), started.elapsed());
+        answer
+    }
+}
+
+/// A store's error as its caller sees it.
+pub(crate) fn refusal(error: StoreError) -> CallError {
+    match error {
+        // The caller then tries again, and so rides out a restart.
+        StoreError::Stopped => CallError::Unreachable(error.to_string()),
+        _ if error.is_retryable() => CallError::Overloaded(error.to_string()),
+        _ => CallError::Failed(error.to_string()),
+    }
+}
