@@ -1,12 +1,15 @@
 //! `twinmon`: the node, and the commands that talk to a cluster.
 
+mod backup;
 mod cluster;
 mod directory;
 mod export;
 mod import;
+mod list;
+mod retention;
 mod serve;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use twinmon_client::{Access, Client, Role};
@@ -28,6 +31,15 @@ enum Command {
     Import(import::Args),
     /// Print samples as CSV
     Export(export::Args),
+    /// List servers, attributes, label names or label values
+    #[command(subcommand)]
+    List(list::Command),
+    /// Show or set how long samples are kept
+    Retention(retention::Args),
+    /// Copy a running node or cluster into a folder
+    Backup(backup::Args),
+    /// Make a node's data directory out of a backup
+    Restore(backup::restore::Args),
 }
 
 impl Command {
@@ -37,6 +49,10 @@ impl Command {
             Self::Cluster(command) => cluster::run(command).await,
             Self::Import(args) => import::run(args).await,
             Self::Export(args) => export::run(args).await,
+            Self::List(command) => list::run(command).await,
+            Self::Retention(args) => retention::run(args).await,
+            Self::Backup(args) => backup::run(args).await,
+            Self::Restore(args) => backup::restore::run(&args),
         }
     }
 }
@@ -60,9 +76,11 @@ fn main() -> ExitCode {
     let command = Command::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        // A node's tasks hold its store, which must close before RocksDB's exit handlers run.
+        // What other commands leave blocked, such as a read of standard input, is of no use.
+        let patience_seconds = if matches!(command, Command::Serve(_)) { 30 } else { 0 };
         let outcome = runtime.block_on(command.run());
-        // Whatever still blocks, such as a read of standard input, is of no use any more.
-        runtime.shutdown_background();
+        runtime.shutdown_timeout(Duration::from_secs(patience_seconds));
         outcome
     });
     match outcome {
