@@ -1,16 +1,17 @@
 //! Where every parser puts what it reads.
 
-use std::{io, ops::Range};
+use std::{borrow::Cow, io, ops::Range};
 
 use hashbrown::HashMap;
 use twinmon_model::{
-    AttributeIndex, AttributeRef, Batch, BatchBuilder, Column, INSTANCE_LABEL, Interner,
-    LABELS_MAX, NAME_LABEL, NameError, Reason, Refusals, Sample, ServerIndex, Timestamp,
+    AttributeIndex, AttributeRef, Batch, BatchBuilder, Column, INSTANCE_LABEL, LABELS_MAX,
+    NAME_LABEL, NameError, Reason, Refusals, Sample, ServerIndex, Timestamp,
 };
 
 use crate::{
     Metadata, Options, Span,
     options::{InstanceRule, Labels},
+    spellings::{Key, Spellings},
 };
 
 /// An intake is full at this many samples,
@@ -62,10 +63,11 @@ pub struct Intake {
     builder: BatchBuilder,
     parsed: Parsed,
     metadata_bytes: usize,
-    /// Attributes as the input spells them, so that each is checked and encoded once a batch.
-    spellings: Interner,
-    meanings: Vec<AttributeIndex>,
-    spelling: Vec<u8>,
+    spellings: Spellings,
+    /// The latest series' own `instance`, and its server.
+    recent_instance: Vec<u8>,
+    recent_server: Option<ServerIndex>,
+    /// The canonical form of the attribute last introduced.
     encoded: Vec<u8>,
     /// With [`Options::deep`], samples wait here until the batch is finished.
     columns: Vec<(SeriesIndex, Column)>,
@@ -100,6 +102,9 @@ impl Intake {
     /// Drops whatever is unfinished, for another input with other options.
     pub fn restart(&mut self, options: Options) {
         self.finish();
+        if !self.options.relabels_like(&options) {
+            self.spellings.clear();
+        }
         self.instance = options.instance_rule();
         self.options = options;
     }
@@ -130,7 +135,7 @@ impl Intake {
     /// Whether there is enough for one write.
     #[inline]
     pub fn is_full(&self) -> bool {
-        let names = self.builder.name_bytes().max(self.spellings.names().size_bytes());
+        let names = self.builder.name_bytes().max(self.spellings.size_bytes() / 2);
         self.samples >= FULL_SAMPLES || names + self.metadata_bytes >= FULL_NAME_BYTES
     }
 
@@ -140,8 +145,8 @@ impl Intake {
             self.builder.run(series.server, series.attribute, &column);
         }
         self.column_numbers.clear();
-        self.spellings.clear();
-        self.meanings.clear();
+        self.spellings.next_batch();
+        self.recent_server = None;
         (self.samples, self.metadata_bytes) = (0, 0);
         Parsed { batch: self.builder.finish(), ..std::mem::take(&mut self.parsed) }
     }
@@ -150,7 +155,6 @@ impl Intake {
     pub fn take_remarks(&mut self) -> (Refusals, Vec<String>) {
         // Another format could mean something else by the same bytes.
         self.spellings.clear();
-        self.meanings.clear();
         (std::mem::take(&mut self.parsed.refused), std::mem::take(&mut self.parsed.notes))
     }
 
@@ -168,7 +172,7 @@ impl Intake {
         self.instance.exports_own
     }
 
-    /// Introduces a series. `labels` is called only for an attribute that is new to the batch.
+    /// Introduces a series. `labels` is called only for a spelling that is not remembered.
     #[inline]
     pub(crate) fn series_spelled<'a, E: From<NameError>>(
         &mut self,
@@ -176,25 +180,32 @@ impl Intake {
         labels: impl FnOnce() -> Result<Labels<'a>, E>,
     ) -> Result<SeriesIndex, E> {
         let hole = if self.instance.exports_own { 0..0 } else { hole };
-        self.spelling.clear();
-        self.spelling.extend_from_slice(&bytes[..hole.start]);
-        self.spelling.extend_from_slice(&bytes[hole.end..]);
-        let attribute = match self.spellings.find(&self.spelling) {
-            Some(known) => self.meanings[known as usize],
-            None => {
-                let attribute = self.attribute(labels()?)?;
-                self.spellings.intern(&self.spelling);
-                self.meanings.push(attribute);
-                attribute
-            }
-        };
-        Ok(self.place(instance, attribute)?)
+        let key = (&bytes[..hole.start], &bytes[hole.end..]);
+        match self.spellings.find(key, &mut self.builder) {
+            Some(attribute) => Ok(self.place(instance, attribute)?),
+            None => Ok(self.learn(key, instance, labels()?)?),
+        }
+    }
+
+    #[inline(never)]
+    fn learn(
+        &mut self,
+        key: Key<'_>,
+        instance: &[u8],
+        labels: Labels<'_>,
+    ) -> Result<SeriesIndex, NameError> {
+        // A quick look for the instance may miss an unusual encoding of it.
+        let is_found = own_instance(&labels).as_bytes() == instance;
+        let series = self.series(labels)?;
+        if is_found {
+            self.spellings.insert(key, &self.encoded, series.attribute);
+        }
+        Ok(series)
     }
 
     /// Introduces a series by its labels.
     pub(crate) fn series(&mut self, labels: Labels<'_>) -> Result<SeriesIndex, NameError> {
-        let own = labels.iter().find(|(name, _)| name == INSTANCE_LABEL);
-        let own = own.map(|(_, value)| value.clone()).unwrap_or_default();
+        let own = own_instance(&labels);
         let attribute = self.attribute(labels)?;
         self.place(own.as_bytes(), attribute)
     }
@@ -223,7 +234,17 @@ impl Intake {
 
     #[inline]
     fn place(&mut self, own: &[u8], attribute: AttributeIndex) -> Result<SeriesIndex, NameError> {
-        let server = self.builder.instance(self.instance.apply(own), attribute)?;
+        let server = match self.recent_server {
+            Some(server) if self.recent_instance == own => server,
+            _ => {
+                let instance = self.instance.apply(own);
+                let server = self.builder.instance(instance, attribute)?;
+                // Without an instance, the server depends on the attribute.
+                self.recent_server = (!instance.is_empty()).then_some(server);
+                own.clone_into(&mut self.recent_instance);
+                server
+            }
+        };
         let mut series = SeriesIndex { server, attribute, column: 0 };
         if self.options.deep {
             let next = self.columns.len() as u32;
@@ -268,4 +289,9 @@ impl Intake {
             self.parsed.notes.push(note);
         }
     }
+}
+
+fn own_instance<'a>(labels: &Labels<'a>) -> Cow<'a, str> {
+    let own = labels.iter().find(|(name, _)| name == INSTANCE_LABEL);
+    own.map(|(_, value)| value.clone()).unwrap_or_default()
 }

@@ -14,6 +14,7 @@ mod packing;
 mod protobuf;
 mod remote_write;
 mod span;
+mod spellings;
 mod text;
 mod value;
 

@@ -91,6 +91,14 @@ impl Options {
         Ok(())
     }
 
+    /// Whether the same spelling always gives the same attribute under both.
+    pub(crate) fn relabels_like(&self, other: &Self) -> bool {
+        // A bound's spelling also depends on the `# TYPE` before it.
+        !(self.normalize_bounds || other.normalize_bounds)
+            && (&self.labels, self.clash, &self.dropped)
+                == (&other.labels, other.clash, &other.dropped)
+    }
+
     fn added(&self, label: &str) -> Option<&str> {
         self.labels.iter().find(|(name, _)| name == label).map(|(_, value)| &**value)
     }

@@ -1,6 +1,6 @@
 //! Prometheus remote write 1.0.
 
-use twinmon_model::{INSTANCE_LABEL, LABELS_MAX, NameError, Reason, Sample, Timestamp};
+use twinmon_model::{LABELS_MAX, NameError, Reason, Sample, Timestamp};
 
 use crate::{
     Intake, Metadata, MetricKind, ReadError, Reader,
@@ -111,8 +111,10 @@ impl<'a> TimeSeries<'a> {
                 Some((1, Field::Bytes(message_of_label))) => {
                     let end = message.len() - fields.0.len();
                     spelling.bytes = &message[..end];
-                    let (name, value) = label(message_of_label)?;
-                    if name == INSTANCE_LABEL.as_bytes() {
+                    // Other labels are checked only if their attribute turns out to be new.
+                    if message_of_label.starts_with(b"\x0A\x08instance")
+                        && let (b"instance", value) = label(message_of_label)?
+                    {
                         (spelling.hole, spelling.instance) = (start..end, value);
                     }
                 }

@@ -20,6 +20,9 @@ impl Default for Span {
 impl Span {
     #[inline]
     pub(crate) fn include(&mut self, Timestamp(time): Timestamp) {
+        if time == self.latest && self.earliest <= time {
+            return;
+        }
         let phase = time.rem_euclid(MINUTE_MS);
         self.absorb(Self { earliest: time, latest: time, phases: (phase, phase) });
     }

@@ -105,7 +105,7 @@ impl<R: Read> Records<R> {
         self.next_with(&[])
     }
 
-    /// Is faster if the record holds `known`, a cell of an earlier one.
+    /// Is faster if the record holds `known`, a cell of an earlier one with no line end in it.
     #[inline]
     pub(super) fn next_with(&mut self, known: &[u8]) -> Result<Option<Record<'_>>, ReadError> {
         let (len, next, inner_lines) = loop {
@@ -187,7 +187,6 @@ fn split(bytes: &[u8], separator: u8, known: &[u8], cell_ends: &mut Vec<usize>) 
                         || bytes[cell_start..at].iter().rev().all(u8::is_ascii_whitespace);
                     if at == cell_start && known.ends_with(b"\"") && bytes[at..].starts_with(known)
                     {
-                        inner_lines += memchr::memchr_iter(b'\n', known).count() as u64;
                         base = at + known.len();
                         (in_quotes, closed_at) = (false, base - 1);
                         continue 'words;
@@ -227,6 +226,7 @@ fn candidates(word: u64, separator: u8) -> u64 {
 }
 
 impl<'a> Record<'a> {
+    #[inline]
     pub(super) fn len(self) -> usize {
         self.cell_ends.len()
     }

@@ -14,12 +14,18 @@ pub(super) struct RowKeys {
     recent: u32,
     expected: u32,
     key: Vec<u8>,
+    has_line_ends: bool,
 }
 
 impl RowKeys {
-    /// The key that the next row probably has.
+    /// The cell that probably holds the next row's attribute, or nothing. It has no line end.
     #[inline]
-    pub(super) fn expected(&self) -> Option<RowKey<'_>> {
+    pub(super) fn expected_cell(&self) -> &[u8] {
+        self.expected().filter(|_| !self.has_line_ends).unwrap_or_default().1
+    }
+
+    #[inline]
+    fn expected(&self) -> Option<RowKey<'_>> {
         let names = self.keys.names();
         let key = ((self.expected as usize) < names.len()).then(|| names.get(self.expected))?;
         let (server_len, cells) = key.split_first_chunk()?;
@@ -35,6 +41,7 @@ impl RowKeys {
             for part in [&(server.len() as u32).to_le_bytes(), server, attribute] {
                 self.key.extend_from_slice(part);
             }
+            self.has_line_ends |= attribute.contains(&b'\n');
             number = self.keys.intern(&self.key);
         }
         self.expected = number + u32::from(number != self.recent);

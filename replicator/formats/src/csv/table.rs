@@ -196,7 +196,7 @@ impl Table {
     /// The cell that probably holds the next row's attribute.
     #[inline]
     pub(super) fn expected_cell(&self) -> &[u8] {
-        self.keys.expected().unwrap_or_default().1
+        self.keys.expected_cell()
     }
 
     fn introduce(

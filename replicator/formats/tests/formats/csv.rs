@@ -62,6 +62,11 @@ fn names() {
 fn a_repeated_quoted_cell_is_read_like_a_new_one() {
     let row = |attribute: &str| format!("@T,s,\"{attribute}\",1\n");
     let rows = ["a\nb", "a\nb", "a\nb", "a\nb\"\","].map(row).concat();
+    check(
+        &format!("time,server,attribute,value\n{}", ["a,", "a,", "a,", "a,\"\""].map(row).concat()),
+        &("s/{\"a,\"} 1 @T | ".repeat(3) + "s/{\"a,\\\"\"} 1 @T"),
+        "",
+    );
     let samples = "s/{\"a\\nb\"} 1 @T | ".repeat(3) + "s/{\"a\\nb\\\",\"} 1 @T";
     check(&format!("time,server,attribute,value\n{rows}oops,s,a,1"), &samples, "line 10, column 1");
 }

@@ -92,6 +92,14 @@ fn a_cut_request_keeps_its_whole_series() {
 }
 
 #[test]
+fn an_instance_with_its_value_first_is_still_the_server() {
+    let mut message = encode(vec![series([("__name__", "a"), ("instance", "s")], 1.0)]);
+    let at = message.windows(10).position(|bytes| bytes == b"\x0A\x08instance").unwrap();
+    message[at..at + 13].rotate_left(10);
+    read(&message.repeat(2)).check("s/a 1 @5 | s/a 1 @5", "");
+}
+
+#[test]
 fn version_two_is_not_taken_for_an_empty_request() {
     read(b"\x22\x00\x2a\x00").check("", "remote write 2.0");
 }

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use twinmon_formats::{
-    Clash, Dialect, LINE_BYTES_MAX, Metadata, MetricKind, NAN_BITS, Options, TextReader,
+    Clash, Dialect, Intake, LINE_BYTES_MAX, Metadata, MetricKind, NAN_BITS, Options, Reader,
+    TextReader,
 };
 use twinmon_model::{Reason, Server};
 
@@ -95,6 +96,25 @@ fn labels_are_added_and_dropped() {
     read_with(text, options.clone()).check(r#"t/a{dc="x=y"} 1 @7 | t/a{dc="x=y"} 2 @7"#, "");
     for bad in ["dc=2", "plain", "=1", "__name__=b"] {
         assert!(options.add_label(bad).is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn a_reused_intake_carries_nothing_over() {
+    let mut intake = Intake::default();
+    for (label, text, expected) in [
+        ("dc=1", "a{instance=\"s\"} 1\nb 1", "s/a{dc=\"1\"} /b{dc=\"1\"} "),
+        ("dc=1", "b 1\na{instance=\"t\"} 1", "/b{dc=\"1\"} t/a{dc=\"1\"} "),
+        ("dc=2", "a{instance=\"t\"} 1", "t/a{dc=\"2\"} "),
+    ] {
+        let (mut options, mut seen) = (Options::new(NOW), String::new());
+        options.add_label(label).unwrap();
+        intake.restart(options);
+        TextReader::new(text.as_bytes(), Dialect::Prometheus).fill(&mut intake).unwrap();
+        intake.finish().batch.for_each(|server, attribute, _| {
+            seen += &format!("{}/{attribute} ", server.instance());
+        });
+        assert_eq!(seen, expected);
     }
 }
 
