@@ -47,8 +47,19 @@ impl Identity {
             ensure!(version == SEED_VERSION, "it has version {version}, not {SEED_VERSION}");
             Ok(records)
         };
-        let seed = read().with_context(|| format!("cannot read {}", path.display()))?;
+        // Once a node has run, its store has the same records.
+        let seed = read().unwrap_or_else(|error| {
+            tracing::warn!("cannot read {}: {error}", path.display());
+            Vec::new()
+        });
         Ok(Some(Self { access, seed }))
+    }
+
+    /// The files in `directory` that a backup keeps besides the store: the identity's own, and
+    /// the access files of a node that began as a single one.
+    pub fn files(directory: &Path) -> Vec<PathBuf> {
+        let access = Role::ALL.map(|role| access_path(directory, role));
+        access.into_iter().chain([directory.join(SEED_FILE)]).collect()
     }
 
     /// Makes `directory` this node's.

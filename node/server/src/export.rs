@@ -2,34 +2,28 @@
 
 use std::io;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use futures::TryStreamExt;
 use twinmon_client::{Client, Role};
 use twinmon_formats::CsvWriter;
-use twinmon_model::{Selection, TimeRange, Timestamp};
+use twinmon_model::Selection;
 
 /// Writes series as CSV, which `import` reads back exactly.
 #[derive(clap::Args)]
 pub struct Args {
     /// A PromQL selector, such as 'node_load1{instance="web-1"}', or '{__name__=~".+"}' for all
     selector: String,
-    /// The first instant, in RFC 3339 or Unix seconds [default: the oldest stored]
-    #[arg(long, value_name = "T")]
-    from: Option<Timestamp>,
-    /// The last instant [default: the newest stored]
-    #[arg(long, value_name = "T")]
-    to: Option<Timestamp>,
+    #[command(flatten)]
+    range: crate::list::RangeArgs,
     #[command(flatten)]
     access: crate::AccessArg,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let selector = twinmon_query::parse_selector(&args.selector).context("bad selector")?;
-    let from = args.from.unwrap_or(TimeRange::ALL.from);
-    let to = args.to.unwrap_or(TimeRange::ALL.to);
-    ensure!(from <= to, "--from {from} is after --to {to}");
+    let range = args.range.range()?;
     let client = args.access.connect(Role::Read)?;
-    let written = write(&client, Selection::new(selector, TimeRange::new(from, to))).await;
+    let written = write(&client, Selection::new(selector, range)).await;
     client.close().await;
     written
 }

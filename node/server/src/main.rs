@@ -6,6 +6,7 @@ mod directory;
 mod export;
 mod import;
 mod list;
+mod query;
 mod retention;
 mod serve;
 
@@ -31,6 +32,8 @@ enum Command {
     Import(import::Args),
     /// Print samples as CSV
     Export(export::Args),
+    /// Evaluate a PromQL expression
+    Query(query::Args),
     /// List servers, attributes, label names or label values
     #[command(subcommand)]
     List(list::Command),
@@ -48,6 +51,7 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Cluster(command) => cluster::run(command).await,
             Self::Import(args) => import::run(args).await,
+            Self::Query(args) => query::run(args).await,
             Self::Export(args) => export::run(args).await,
             Self::List(command) => list::run(command).await,
             Self::Retention(args) => retention::run(args).await,

@@ -1,5 +1,7 @@
 //! A twinmon node: the Node trait over a store and a query engine.
 
+mod evaluate;
+mod identity;
 mod metrics;
 mod pages;
 mod records;

@@ -1,15 +1,15 @@
 //! The node: answers writes and calls from a store.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
-use twinmon_model::{Batch, Receipt, Timestamp, Topology, TopologyVersion};
+use twinmon_model::{Batch, Receipt, Timestamp, Topology, TopologyVersion, retention};
 use twinmon_store::{Store, StoreError};
 use twinmon_wire::{
     CallError, Node, Reply, Request,
-    call::{DigestPage, Missed, NodeStatus, ReportMissed},
+    call::{DigestPage, ListLabels, ListSegments, Missed, NodeStatus, ReadSegment, ReportMissed},
 };
 
 use crate::{
@@ -33,6 +33,7 @@ pub struct Service {
     /// Held from the check of new records until they are published.
     pub(crate) recording: Arc<tokio::sync::Mutex<()>>,
     pub(crate) metrics: Metrics,
+    pub(crate) identity: Mutex<Vec<PathBuf>>,
     missed: Mutex<Option<Missed>>,
     started: Instant,
 }
@@ -66,9 +67,19 @@ impl Service {
         let (store, metrics) = (Arc::new(store), Metrics::new());
         let workers = workers(&store, &metrics)
             .map_err(|error| CallError::Failed(format!("cannot start a thread: {error}")))?;
-        let (recording, missed) = Default::default();
+        let (recording, identity, missed) = Default::default();
         let (name, started) = (name.to_owned(), Instant::now());
-        Ok(Arc::new(Self { name, store, workers, known, recording, metrics, missed, started }))
+        Ok(Arc::new(Self {
+            name,
+            store,
+            workers,
+            known,
+            recording,
+            metrics,
+            identity,
+            missed,
+            started,
+        }))
     }
 
     /// Finishes the writes that were taken, ends the threads and flushes. It blocks.
@@ -124,6 +135,23 @@ impl Service {
                 Reply::CompareRecords(self.known().compare(&theirs.0))
             }
             Request::PutRecords(records) => Reply::PutRecords(self.put_records(records.0).await?),
+            Request::ListLabels(ListLabels { selection, query, routed_by }) => {
+                self.check_routing(routed_by)?;
+                let list =
+                    move |store: &Store, _: &_| Ok(store.labels(&selection, &|_| true, &query));
+                Reply::ListLabels(self.workers.read(list).await?)
+            }
+            Request::GetRetention(_) => Reply::GetRetention(retention(&self.known().records)),
+            Request::ListSegments(ListSegments { sealed_before }) => {
+                let list = move |store: &Store| store.snapshot(sealed_before).map_err(refusal);
+                Reply::ListSegments(self.workers.run(list).await?)
+            }
+            Request::ReadSegment(ReadSegment { id, offset }) => {
+                let read = move |store: &Store| store.read_segment(id, offset).map_err(refusal);
+                Reply::ReadSegment(self.workers.run(read).await?)
+            }
+            Request::GetIdentity(_) => Reply::GetIdentity(self.identity()?),
+            Request::Evaluate(call) => Reply::Evaluate(self.evaluate(call).await?.into()),
             Request::Settle(_) => {
                 Reply::Settle(self.workers.run(|store| store.settle().map_err(refusal)).await?)
             }
@@ -170,6 +198,7 @@ pub(crate) fn refusal(error: StoreError) -> CallError {
     match error {
         // The caller then tries again, and so rides out a restart.
         StoreError::Stopped => CallError::Unreachable(error.to_string()),
+        StoreError::NoSuchSegment(_) => CallError::Failed(error.to_string()),
         _ if error.is_retryable() => CallError::Overloaded(error.to_string()),
         _ => CallError::Failed(error.to_string()),
     }

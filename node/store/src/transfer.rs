@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use hashbrown::HashMap;
-use twinmon_model::SegmentInfo;
+use twinmon_model::{SegmentInfo, Timestamp};
 
 use crate::{
     Store, StoreError, disk,
@@ -48,27 +48,19 @@ pub fn verify_segment_file(path: &Path) -> Result<SegmentInfo, StoreError> {
 }
 
 impl Store {
-    /// The segments as of now, oldest first. Open minutes are in none of them.
-    pub fn segments(&self) -> Vec<SegmentInfo> {
-        Self::describe(&self.shelf.lock().segments)
-    }
-
-    /// Seals all open minutes and lists the segments, which then hold every sample acknowledged
-    /// before the call. They stay readable for as long as [`Self::read_segment`] is being called.
-    pub fn snapshot(&self) -> Result<Vec<SegmentInfo>, StoreError> {
-        self.seal_all()?;
+    /// Seals the open minutes before `sealed_before`, and lists all segments, oldest first. They
+    /// then hold every such sample acknowledged before the call, and stay readable for as long as
+    /// [`Self::read_segment`] is being called.
+    pub fn snapshot(&self, sealed_before: Timestamp) -> Result<Vec<SegmentInfo>, StoreError> {
+        self.seal_before(sealed_before)?;
         let mut loans = self.loans.lock();
         let segments = &self.shelf.lock().segments;
         loans.segments.extend(segments.iter().map(|s| (s.summary.content_hash, s.clone())));
         loans.used = self.clock.uptime();
-        Ok(Self::describe(segments))
-    }
-
-    fn describe(segments: &[Arc<Segment>]) -> Vec<SegmentInfo> {
         let mut all: Vec<SegmentInfo> = segments.iter().map(|segment| segment.info()).collect();
         all.sort_by_key(|info| (info.range.from, info.id));
         all.dedup();
-        all
+        Ok(all)
     }
 
     fn find_segment(&self, id: u128) -> Option<Arc<Segment>> {

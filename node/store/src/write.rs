@@ -54,8 +54,10 @@ impl Writing {
         Self { closed: spans.iter().cloned().collect(), ..Self::default() }
     }
 
-    pub(crate) fn close_all(&mut self) {
-        self.closed.extend(std::mem::take(&mut self.open).into_values().map(|open| open.span));
+    /// Closes the spans that start before `end`.
+    pub(crate) fn close_before(&mut self, end: Timestamp) {
+        let early = self.open.extract_if(.., |first, _| first.start() < end);
+        self.closed.extend(early.map(|(_, open)| open.span));
     }
 
     /// Closes the spans that are finished.
@@ -179,7 +181,7 @@ impl Store {
         match &outcome {
             Err(error) => {
                 writing.sync_failure = Some(error.to_string());
-                writing.close_all();
+                writing.close_before(TimeRange::ALL.to);
             }
             Ok(()) if spans.is_empty() => writing.sync_failure = None,
             Ok(()) => {}

@@ -2,7 +2,9 @@
 //!
 //! Start at [`Client`]. `examples/report.rs` writes a report and reads it back.
 
+mod ask_pair;
 mod client;
+mod labels;
 mod metrics;
 mod peer;
 mod read;
@@ -10,7 +12,9 @@ mod read_pair;
 mod route;
 mod write;
 
+pub use ask_pair::TwinReplies;
 pub use client::Client;
+pub use labels::Labels;
 pub use read::ReadError;
 pub use twinmon_model as model;
 pub use twinmon_wire::{

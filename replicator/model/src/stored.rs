@@ -24,6 +24,8 @@ pub enum LabelQuery {
     Names,
     /// The values of this label.
     Values(String),
+    /// Their attributes, spelled as `name{label="value"}`.
+    Attributes,
 }
 
 /// A segment: compressed samples of one day with their names, which any node can take as it is.

@@ -1,8 +1,15 @@
 //! Every kind of request, with its reply and the role that it needs.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use twinmon_model::{
-    Digest, Record, Selection, SeriesKey, StoreStatus, TimeRange, TopologyVersion,
+    Digest, LabelQuery, Record, SegmentInfo, Selection, SeriesKey, StoreStatus, TimeRange,
+    Timestamp, TopologyVersion,
 };
 
 use crate::{CallError, Page, Role};
@@ -75,6 +82,12 @@ calls! {
     CompareRecords -> RecordDifference, Some(Role::Node);
     PutRecords -> (), Some(Role::Node);
     Settle -> (), Some(Role::Admin);
+    ListLabels -> BTreeSet<String>, Some(Role::Read);
+    GetRetention -> Duration, Some(Role::Read);
+    ListSegments -> Vec<SegmentInfo>, Some(Role::Node);
+    ReadSegment -> Bytes, Some(Role::Node);
+    GetIdentity -> BTreeMap<String, String>, Some(Role::Admin);
+    Evaluate -> Bytes, Some(Role::Read);
 }
 
 /// Asks for a sign of life, which a node gives at once however busy its store is.
@@ -182,3 +195,49 @@ pub struct PutRecords(pub Vec<Record>);
 /// Seals and merges now what would otherwise wait for its time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Settle;
+
+/// Asks the index about the series of a selection.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListLabels {
+    /// The series and instants concerned.
+    pub selection: Selection,
+    /// What to list.
+    pub query: LabelQuery,
+    /// The topology by which the node was chosen.
+    pub routed_by: TopologyVersion,
+}
+
+/// Asks how long samples are kept.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GetRetention;
+
+/// Asks for all segments, which then stay readable for as long as any is being read.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ListSegments {
+    /// Open minutes before this instant are sealed first, so that the segments hold them.
+    pub sealed_before: Timestamp,
+}
+
+/// Asks for the next few megabytes of a segment. There are none at its end.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ReadSegment {
+    /// As in [`SegmentInfo`].
+    pub id: u128,
+    /// Where to start.
+    pub offset: u64,
+}
+
+/// Asks for the text of the files that make a node who it is, by name. They hold its keys.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GetIdentity;
+
+/// Asks for a part of a query. The query engine encodes both the task and its outcome.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Evaluate {
+    /// What to evaluate, and on which of the pair's servers.
+    pub task: Bytes,
+    /// When to give up.
+    pub timeout_ms: u64,
+    /// The topology by which the node was chosen.
+    pub routed_by: TopologyVersion,
+}

@@ -17,6 +17,7 @@ use twinmon_service::Service;
 use twinmon_wire::{Caller, Dial, Listener, Node, QuicDial, default_data_dir};
 
 use self::start::Started;
+use crate::directory::Identity;
 
 /// How long HTTP requests under way may take once the node is told to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,6 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let http = http.with_context(|| format!("cannot listen for HTTP on {}", args.http))?;
 
     let service = Service::start(&access.name, store)?;
+    service.offer_identity(Identity::files(&args.data));
     let dial = Arc::new(QuicDial::new(&access)?);
     let beside =
         Beside { address: address.clone(), service: service.clone(), others: dial.clone() };

@@ -25,6 +25,10 @@ pub async fn start(args: &Args) -> anyhow::Result<Started> {
     let data = args.data.display();
     let not_a_member =
         || format!("{data} is not a cluster member's directory, which `twinmon cluster` writes");
+    ensure!(
+        !args.data.join(crate::backup::restore::UNFINISHED_FILE).exists(),
+        "{data} is only partly restored; run `twinmon restore` again"
+    );
     if Identity::load(&args.data)?.is_none() {
         ensure!(!args.member, not_a_member());
         ensure!(

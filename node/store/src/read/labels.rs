@@ -29,6 +29,7 @@ impl Store {
             LabelQuery::Values(label) if label == INSTANCE_LABEL => search.instances(&mut found),
             LabelQuery::Values(label) => search.values(label, &mut found),
             LabelQuery::Names => search.names(&mut found),
+            LabelQuery::Attributes => search.attributes(&mut found),
         }
         found.remove("");
         found
@@ -112,6 +113,16 @@ impl Search<'_> {
             }
             if is_known && label == NAME_LABEL {
                 search.scan.cursors[cursor].skip_metric();
+            }
+            true
+        });
+    }
+
+    fn attributes(&mut self, found: &mut BTreeSet<String>) {
+        self.walk(|search, cursor| {
+            let spelled = search.attribute(cursor).to_string();
+            if !found.contains(&spelled) && search.is_reported(cursor, |_| true) {
+                found.insert(spelled);
             }
             true
         });

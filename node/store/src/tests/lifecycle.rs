@@ -176,7 +176,7 @@ fn a_snapshot_fills_an_empty_store_even_while_the_source_moves_on() {
     source.write(&reports(START.minus(5 * DAY), 2000));
     source.store.settle().unwrap();
     source.write(&reports(START.minus(HOUR), 60));
-    let segments = source.store.snapshot().unwrap();
+    let segments = source.store.snapshot(START).unwrap();
     source.store.settle().unwrap();
 
     let target = Rig::open(tempfile::tempdir().unwrap(), START, source.model.clone());
@@ -189,7 +189,7 @@ fn a_snapshot_fills_an_empty_store_even_while_the_source_moves_on() {
         }
     }
     target.check();
-    assert_eq!(target.store.segments(), segments);
+    assert_eq!(target.store.snapshot(START).unwrap(), segments);
     target.pass(MINUTE);
     assert_eq!(target.store.status().history_bytes, source.store.status().history_bytes);
     target.check();

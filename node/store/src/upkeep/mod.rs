@@ -68,7 +68,7 @@ impl Store {
     /// into one segment, in history if the day has left the window.
     pub fn settle(&self) -> Result<(), StoreError> {
         let upkeep = &mut *self.upkeep.lock();
-        self.seal_all()?;
+        self.seal_before(TimeRange::ALL.to)?;
         self.expire(upkeep)?;
         while self.rework(upkeep, true)? {
             self.remove_retired()?;
@@ -77,8 +77,8 @@ impl Store {
         self.catalogue.compact()
     }
 
-    pub(crate) fn seal_all(&self) -> Result<()> {
-        self.writing.lock().close_all();
+    pub(crate) fn seal_before(&self, end: Timestamp) -> Result<()> {
+        self.writing.lock().close_before(end);
         // Waits for the spans that other threads are sealing, or putting back after a failure.
         drop(self.sealing.write());
         let waiting = self.writing.lock().closed.len();

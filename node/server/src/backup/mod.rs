@@ -1,0 +1,203 @@
+//! `twinmon backup`: copies a running cluster's segments, records and identities into a folder.
+//!
+//! Segments never change and are named by their content, so a backup fetches only those that the
+//! folder lacks. The manifest is replaced last: a backup that is cut short leaves the one before.
+
+mod manifest;
+pub mod restore;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use futures::future::join_all;
+use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
+use twinmon_client::{
+    Access, Client, Role,
+    call::{GetIdentity, ListSegments, ReadSegment},
+};
+use twinmon_model::{Clock, Member, SegmentInfo, SystemClock, TimeRange};
+use twinmon_store::verify_segment_file;
+
+use self::manifest::{Manifest, SavedNode, segment_name, segments_folder};
+use crate::directory::create_private;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder. If it holds an earlier backup, only what is new is fetched
+    dest: PathBuf,
+    /// Back up only this node; may be repeated [default: every enabled node]
+    #[arg(long, value_name = "NODE")]
+    node: Vec<String>,
+    /// Take no backup, but test every checksum of the one in the folder
+    #[arg(long, conflicts_with = "node")]
+    verify: bool,
+    #[command(flatten)]
+    access: crate::AccessArg,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    if args.verify {
+        return verify(&args.dest);
+    }
+    let access = Access::find(args.access.access.as_deref(), Role::Admin)?;
+    let authority = access.authority.clone();
+    let client = Client::connect(access)?;
+    let outcome = back_up(&client, authority, &args).await;
+    client.close().await;
+    outcome
+}
+
+async fn back_up(client: &Client, authority: String, args: &Args) -> anyhow::Result<()> {
+    let (topology, records) = (client.topology().await?, client.records().await?);
+    if let Some(name) = args.node.iter().find(|name| topology.member(name).is_none()) {
+        bail!("the cluster has no node {name:?}");
+    }
+    let (_lock, earlier) = open_folder(&args.dest, &authority)?;
+    let wanted = |member: &&Member| match args.node.is_empty() {
+        true => member.enabled,
+        false => args.node.contains(&member.name),
+    };
+    let members: Vec<&Member> = topology.members().filter(wanted).collect();
+    let style = ProgressStyle::with_template("{bytes} of {total_bytes} {wide_bar} {eta}")?;
+    let fetcher = Fetcher {
+        client,
+        folder: segments_folder(&args.dest),
+        progress: ProgressBar::new(0).with_style(style),
+    };
+    let taken = SystemClock.now();
+    let saved = join_all(members.iter().map(|member| fetcher.save(member))).await;
+    fetcher.progress.finish_and_clear();
+
+    // A node that is not saved now keeps its place from the last backup.
+    let mut nodes = earlier.map(|manifest| manifest.nodes).unwrap_or_default();
+    nodes.retain(|name, _| topology.member(name).is_some());
+    let mut failures = Vec::new();
+    for (member, outcome) in members.iter().zip(saved) {
+        match outcome {
+            Ok(node) => drop(nodes.insert(member.name.clone(), node)),
+            Err(error) => failures.push(format!("{} is not backed up: {error:#}", member.name)),
+        }
+    }
+    ensure!(failures.len() < members.len(), failures.join("; "));
+    let manifest = Manifest { taken, authority, records: records.iter().cloned().collect(), nodes };
+    File::open(&fetcher.folder)?.sync_all()?;
+    manifest.save(&args.dest)?;
+    let size_bytes = prune(&fetcher.folder, &manifest)?;
+    println!(
+        "{} holds {} as of {taken}: {}, of which {} fetched now",
+        args.dest.display(),
+        manifest.nodes.keys().map(String::as_str).collect::<Vec<_>>().join(", "),
+        DecimalBytes(size_bytes),
+        DecimalBytes(fetcher.progress.position()),
+    );
+    ensure!(failures.is_empty(), failures.join("; "));
+    Ok(())
+}
+
+/// Locks `folder`, and reads the backup in it if there is one.
+fn open_folder(folder: &Path, authority: &str) -> anyhow::Result<(File, Option<Manifest>)> {
+    let (shown, segments) = (folder.display(), segments_folder(folder));
+    create_private(folder)?;
+    let lock = File::open(folder)?;
+    lock.try_lock().map_err(|_| anyhow!("another backup into {shown} is running"))?;
+    let earlier = Manifest::exists(folder).then(|| Manifest::load(folder)).transpose()?;
+    ensure!(
+        earlier.as_ref().is_none_or(|earlier| earlier.authority == authority),
+        "{shown} holds the backup of another cluster"
+    );
+    create_private(&segments)?;
+    Ok((lock, earlier))
+}
+
+struct Fetcher<'a> {
+    client: &'a Client,
+    folder: PathBuf,
+    progress: ProgressBar,
+}
+
+impl Fetcher<'_> {
+    async fn save(&self, member: &Member) -> anyhow::Result<SavedNode> {
+        let files = self.client.ask(&member.name, GetIdentity).await?;
+        let everything = ListSegments { sealed_before: TimeRange::ALL.to };
+        let segments = self.client.ask(&member.name, everything).await?;
+        let is_lacking = |info: &&SegmentInfo| {
+            let file = self.folder.join(segment_name(info.id)).metadata();
+            !file.is_ok_and(|file| file.len() == info.size_bytes)
+        };
+        let lacking: Vec<_> = segments.iter().filter(is_lacking).collect();
+        self.progress.inc_length(lacking.iter().map(|info| info.size_bytes).sum());
+        // Twins' finished days are the same segments, so the other may have brought one meanwhile.
+        for info in lacking.into_iter().filter(is_lacking) {
+            self.fetch(&member.name, info).await?;
+        }
+        let segments = segments.iter().map(|info| segment_name(info.id)).collect();
+        Ok(SavedNode { pair: member.pair.clone(), files, segments })
+    }
+
+    async fn fetch(&self, node: &str, info: &SegmentInfo) -> anyhow::Result<()> {
+        let path = self.folder.join(segment_name(info.id));
+        let unwritable = || format!("cannot write {}", path.display());
+        let mut draft = tempfile::NamedTempFile::with_suffix_in(".tmp", &self.folder)?;
+        let mut offset = 0;
+        while offset < info.size_bytes {
+            let bytes = self.client.ask(node, ReadSegment { id: info.id, offset }).await?;
+            ensure!(!bytes.is_empty(), "a segment ends early");
+            draft.write_all(&bytes).with_context(unwritable)?;
+            offset += bytes.len() as u64;
+            self.progress.inc(bytes.len() as u64);
+        }
+        tokio::task::block_in_place(|| {
+            let (from, to) = (info.range.from.minute(), info.range.to.minute());
+            let is_sound = verify_segment_file(draft.path()).is_ok_and(|found| found == *info);
+            ensure!(
+                is_sound,
+                "its samples from {from} to {to} are damaged; try again once it has healed"
+            );
+            draft.as_file().sync_all().with_context(unwritable)?;
+            draft.persist(&path).with_context(unwritable).map(drop)
+        })
+    }
+}
+
+/// Removes the segments that `manifest` does not name, and gives the size of the rest.
+fn prune(folder: &Path, manifest: &Manifest) -> anyhow::Result<u64> {
+    let (named, mut size_bytes) = (manifest.segments(|_| true), 0);
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if named.contains(name.as_str()) {
+            size_bytes += entry.metadata()?.len();
+        } else if name.ends_with(".segment") || name.ends_with(".tmp") {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(size_bytes)
+}
+
+fn verify(folder: &Path) -> anyhow::Result<()> {
+    let manifest = Manifest::load(folder)?;
+    let (mut samples, mut faults) = (BTreeMap::new(), Vec::new());
+    for name in manifest.segments(|_| true) {
+        let path = segments_folder(folder).join(name);
+        match verify_segment_file(&path) {
+            Ok(info) if segment_name(info.id) == name => drop(samples.insert(name, info.samples)),
+            Ok(_) => faults.push(format!("{} holds another segment", path.display())),
+            Err(error) => faults.push(error.to_string()),
+        }
+    }
+    ensure!(
+        faults.is_empty(),
+        "{}\nDelete what is damaged and take the backup again.",
+        faults.join("\n")
+    );
+    for (name, node) in &manifest.nodes {
+        let count: u64 = node.segments.iter().filter_map(|name| samples.get(name.as_str())).sum();
+        println!("{name}: {count} samples as of {}, every checksum right", manifest.taken);
+    }
+    Ok(())
+}
