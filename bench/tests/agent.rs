@@ -131,7 +131,7 @@ fn a_wrong_credential_loses_nothing() -> Result<()> {
     let (cluster, foreign, times) = (Cluster::single()?, Cluster::single()?, recent_times(2));
     // Another cluster's credential, aimed at this one.
     let addresses = |cluster: &Cluster| -> Result<String> {
-        Ok(twinmon_client::Access::load(&cluster.access("collector"))?.addresses.concat())
+        Ok(twinmon_client::Access::load(cluster.access("collector"))?.addresses.concat())
     };
     let stranger = cluster.directory().join("stranger.toml");
     let text = fs::read_to_string(foreign.access("collector"))?;
