@@ -75,7 +75,18 @@ impl Store {
 
     /// Keeps, durably, those of `records` that are newer than its own, and says if any was.
     pub fn apply_records(&self, records: Vec<Record>) -> Result<bool, StoreError> {
-        self.records.apply(&self.catalogue, records)
+        let before = self.retention();
+        let is_news = self.records.apply(&self.catalogue, records)?;
+        if self.retention() < before {
+            // Whoever shortens retention wants the disk back now.
+            self.loans.lock().recall();
+        }
+        Ok(is_news)
+    }
+
+    /// What its clock shows.
+    pub fn now(&self) -> twinmon_model::Timestamp {
+        self.clock.now()
     }
 
     /// Makes long work give up, now and from now on. Nothing is lost by that.
@@ -91,7 +102,7 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         // Tidying only: the next start would take up what is left, and merge it away again.
-        *self.loans.get_mut() = Loans::default();
+        self.loans.get_mut().recall();
         if let Err(error) = self.remove_retired().and_then(|()| self.catalogue.compact()) {
             tracing::warn!("cannot tidy the store: {error}");
         }

@@ -32,6 +32,12 @@ pub(crate) struct Loans {
     used: Duration,
 }
 
+impl Loans {
+    pub(crate) fn recall(&mut self) {
+        self.segments.clear();
+    }
+}
+
 impl Segment {
     fn info(&self) -> SegmentInfo {
         let summary = &self.summary;
@@ -150,7 +156,7 @@ impl Store {
         if self.clock.uptime().saturating_sub(loans.used) < LOAN {
             return Ok(());
         }
-        loans.segments.clear();
+        loans.recall();
         loans.receiving.drain().try_for_each(|(id, _)| disk::remove(&self.draft_of(id)))
     }
 }

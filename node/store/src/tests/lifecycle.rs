@@ -75,6 +75,17 @@ fn a_read_keeps_its_sources_through_merges_and_expiry() {
 }
 
 #[test]
+fn shortening_retention_gives_the_disk_back_at_once() {
+    let mut rig = Rig::new();
+    rig.write(&reports(START.minus(9 * DAY), 600));
+    rig.store.settle().unwrap();
+    assert_eq!(rig.store.snapshot(START).unwrap().len(), 1);
+    rig.set_retention("3d");
+    rig.pass(Duration::ZERO);
+    assert!(rig.store.catalogue.history_ids().unwrap().is_empty());
+}
+
+#[test]
 fn a_jump_of_the_clock_expires_nothing_early() {
     let mut rig = Rig::new();
     rig.set_retention("10d");
