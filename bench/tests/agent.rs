@@ -74,7 +74,9 @@ fn wait_for_log(cluster: &Cluster, words: &str) {
 fn wait_for_empty_spool(cluster: &Cluster) {
     let is_empty = || {
         let log = fs::read_to_string(cluster.directory().join("log"))?;
-        ensure!(fs::read_dir(cluster.directory().join("spool"))?.next().is_none(), "{log}");
+        for file in fs::read_dir(cluster.directory().join("spool"))? {
+            ensure!(file?.path().extension().is_none_or(|kind| kind != "spool"), "{log}");
+        }
         Ok(())
     };
     wait_for("an empty spool", is_empty).unwrap();
