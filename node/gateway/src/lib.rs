@@ -6,6 +6,7 @@ mod ingest;
 mod listen;
 mod metadata;
 mod metrics;
+mod query;
 mod routes;
 mod trust;
 mod write;
@@ -24,6 +25,7 @@ use crate::{
     trust::{Trust, is_loopback},
 };
 pub use crate::{ingest::WRITE_BYTES_MAX, trust::CheckToken};
+pub use crate::query::{Answered, Querier, QueryOptions, json::answer_json};
 
 /// What a gateway needs.
 pub struct Config {
@@ -47,6 +49,7 @@ struct Gateway {
     ingest: Ingest,
     metadata: Catalogue,
     metrics: Metrics,
+    querier: Querier,
 }
 
 /// Serves HTTP until `shutdown` completes, and then finishes the requests in progress.
@@ -58,6 +61,7 @@ pub async fn serve(
     let Config { client, registry, check_token, tls, external_url } = config;
     let on_loopback = check_address(listener.local_addr()?, tls.is_some())?;
     let gateway = Gateway {
+        querier: Querier::new(client.clone()),
         client,
         trust: Trust::new(check_token, on_loopback, external_url.as_deref())?,
         bodies: Bodies::new(BODIES_BYTES_MAX),

@@ -12,7 +12,7 @@ use axum::{
 };
 use twinmon_client::{Role, call::GetTopology};
 
-use crate::{Gateway, failure::Failure, metadata, metrics, write};
+use crate::{Gateway, failure::Failure, metadata, metrics, query::api, write};
 
 /// For probes, which hold no credential and learn nothing but up or down.
 const ANYONE: Option<Role> = None;
@@ -27,6 +27,16 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
         ("/-/ready", ANYONE, get(ready)),
         ("/api/v1/write", WRITE, post(write::remote_write)),
         ("/api/v1/import/prometheus", WRITE, post(write::prometheus_text)),
+        ("/api/v1/query", READ, get(api::instant).post(api::instant)),
+        ("/api/v1/query_range", READ, get(api::range).post(api::range)),
+        ("/api/v1/query_exemplars", READ, get(api::exemplars).post(api::exemplars)),
+        ("/api/v1/series", READ, get(api::series).post(api::series)),
+        ("/api/v1/labels", READ, get(api::label_names).post(api::label_names)),
+        ("/api/v1/label/{name}/values", READ, get(api::label_values)),
+        ("/api/v1/rules", READ, get(api::rules)),
+        ("/api/v1/alerts", READ, get(api::alerts)),
+        ("/api/v1/status/buildinfo", READ, get(api::build)),
+        ("/api/v1/status/tsdb", READ, get(api::tsdb)),
         ("/api/v1/metadata", READ, get(metadata::list)),
         ("/metrics", READ, get(metrics::page)),
     ];

@@ -93,6 +93,11 @@ impl Series {
         self.points.present()
     }
 
+    /// How many steps there are from its first value to its last.
+    pub fn steps_spanned(&self) -> usize {
+        self.points.cells.len()
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.labels.bytes() + self.points.bytes()
     }

@@ -82,6 +82,7 @@ impl Lowering<'_> {
         match name {
             "clamp_min" => arguments.push(constant(f64::INFINITY)),
             "clamp_max" => arguments.insert(0, constant(f64::NEG_INFINITY)),
+            "label_replace" | "label_join" => self.cost = usize::MAX,
             "round" => arguments.resize_with(1, || constant(1.0)),
             "sort" | "sort_desc" if self.query.range.is_some() => self.warnings.add(|| {
                 "PromQL warning: sort is ineffective for range queries since results are always \

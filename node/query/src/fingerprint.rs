@@ -23,6 +23,32 @@ impl Bucket {
     }
 }
 
+/// A set of buckets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Buckets(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl Buckets {
+    /// Every bucket, in order.
+    pub fn all() -> impl Iterator<Item = Bucket> {
+        (0..BUCKETS as u16).map(Bucket)
+    }
+
+    /// Whether `bucket` is in the set.
+    pub fn contains(&self, bucket: Bucket) -> bool {
+        self.0.get(usize::from(bucket.0 / 8)).is_some_and(|byte| byte >> (bucket.0 % 8) & 1 == 1)
+    }
+}
+
+impl FromIterator<Bucket> for Buckets {
+    fn from_iter<I: IntoIterator<Item = Bucket>>(buckets: I) -> Self {
+        let mut bits = vec![0; BUCKETS as usize / 8];
+        for Bucket(number) in buckets {
+            bits[usize::from(number % BUCKETS as u16 / 8)] |= 1 << (number % 8);
+        }
+        Self(bits)
+    }
+}
+
 /// The digest of each bucket in which anything was read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(Bucket, Digest)>", into = "Vec<(Bucket, Digest)>")]

@@ -45,6 +45,8 @@ pub(crate) enum Source {
     Window(Window, Vec<Scalar>),
     /// They do not: the samples are the result.
     Samples,
+    /// None is read. Each series that the index lists has the value 1 at one step.
+    Names,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,6 +87,15 @@ pub struct Partial {
     pub(crate) groups: Vec<(Labels, Cells)>,
     /// The series as they are stored, if those were wanted.
     pub samples: Vec<twinmon_model::Series>,
+}
+
+impl Evaluation {
+    /// Adds the evaluation for other servers.
+    pub fn append(&mut self, mut other: Self) {
+        self.partial.append(other.partial);
+        other.fingerprint.iter().for_each(|(bucket, digest)| self.fingerprint.add(bucket, digest));
+        self.unreadable.append(&mut other.unreadable);
+    }
 }
 
 impl Partial {
@@ -174,9 +185,16 @@ impl Fragment {
         if steps > STEPS_MAX {
             return Err(QueryError::Invalid(format!("{steps} steps; the limit is {STEPS_MAX}")));
         }
+        Ok(SERIES_COST + steps + self.samples_per_series_max().min(PAGE_COST))
+    }
+
+    /// The most samples that it reads of one series.
+    pub fn samples_per_series_max(&self) -> usize {
+        if self.reads_latest() || matches!(self.source, Source::Names) {
+            return 1;
+        }
         let range = self.selection.range;
-        let minutes = range.to.0.saturating_sub(range.from.0) / MINUTE_MS;
-        Ok(SERIES_COST + steps + minutes.clamp(0, PAGE_COST as i64) as usize)
+        (range.to.0.saturating_sub(range.from.0) / MINUTE_MS).max(0) as usize + 2
     }
 }
 
@@ -185,7 +203,7 @@ impl Source {
         match self {
             Self::Latest { instants, .. } => instants.steps,
             Self::Window(window, _) => window.ends.steps,
-            Self::Samples => 0,
+            Self::Samples | Self::Names => 0,
         }
     }
 }

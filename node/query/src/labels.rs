@@ -161,13 +161,20 @@ pub(crate) struct Grouping {
     /// Sorted.
     names: Vec<String>,
     without: bool,
+    /// PromQL's `without` also leaves out the metric's name. A census keeps it.
+    keeps_name: bool,
 }
 
 impl Grouping {
     pub fn new(names: &[String], without: bool) -> Self {
         let mut names = names.to_vec();
         names.sort_unstable();
-        Self { names, without }
+        Self { names, without, keeps_name: !without }
+    }
+
+    /// Groups the series of each attribute.
+    pub fn by_attribute() -> Self {
+        Self { keeps_name: true, ..Self::new(&[INSTANCE_LABEL.to_owned()], true) }
     }
 
     pub fn lists(&self, name: &[u8]) -> bool {
@@ -188,7 +195,7 @@ impl Grouping {
     }
 
     pub fn keeps(&self, name: &[u8]) -> bool {
-        self.lists(name) != self.without && !(self.without && name == NAME_LABEL.as_bytes())
+        self.lists(name) != self.without && (self.keeps_name || name != NAME_LABEL.as_bytes())
     }
 
     /// The bytes of the labels of the group that `labels` belong to.

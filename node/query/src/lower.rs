@@ -27,6 +27,8 @@ use crate::{
 
 /// The deepest that expressions may nest. Each operator of a chain such as `a or b or c` counts.
 const DEPTH_MAX: usize = 256;
+/// What a part of an expression is reckoned to cost at least, in steps.
+const PART_COST_MIN: usize = 256;
 /// What a compiled regular expression is reckoned to take, for each byte of it.
 const REGEX_BYTES_PER_BYTE: usize = 64;
 
@@ -34,7 +36,8 @@ pub(crate) struct Lowering<'a> {
     pub query: &'a Query,
     pub fragments: Vec<Fragment>,
     pub warnings: Notes,
-    pub steps_most: usize,
+    /// The steps of all parts so far, or the greatest number once a part can multiply its input.
+    pub cost: usize,
     budget: &'a Budget,
     depth: usize,
 }
@@ -42,7 +45,7 @@ pub(crate) struct Lowering<'a> {
 impl<'a> Lowering<'a> {
     pub fn new(query: &'a Query, budget: &'a Budget) -> Self {
         let warnings = Notes::default();
-        Self { query, fragments: Vec::new(), warnings, steps_most: 1, budget, depth: 0 }
+        Self { query, fragments: Vec::new(), warnings, cost: 0, budget, depth: 0 }
     }
 
     /// The plan for a scalar or instant vector at the instants of `grid`.
@@ -52,7 +55,7 @@ impl<'a> Lowering<'a> {
             return Err(invalid(format!("the query nests deeper than {DEPTH_MAX} levels")));
         }
         self.budget.charge(0)?;
-        self.steps_most = self.steps_most.max(grid.steps);
+        self.cost = self.cost.saturating_add(grid.steps.max(PART_COST_MIN));
         let node = match expression {
             Expr::NumberLiteral(number) => Ok(Node::Known(Scalar::Constant(number.val))),
             Expr::Paren(inner) => self.lower(&inner.expr, grid),
@@ -148,6 +151,9 @@ impl<'a> Lowering<'a> {
                 fragment.stages.push((stage, known));
                 return input;
             }
+        }
+        if matches!(stage, Stage::Subquery { .. }) {
+            self.cost = usize::MAX;
         }
         Node::Stage { input: Box::new(input), stage, arguments }
     }

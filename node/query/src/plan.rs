@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use promql_parser::parser::{Expr, value::ValueType};
-use twinmon_model::{Sample, Timestamp};
+use twinmon_model::{INSTANCE_LABEL, Sample, Selection, Timestamp};
 
 use crate::{
     Answer, Budget, Fragment, Grid, Labels, Notes, Partial, Value,
+    aggregate::Aggregation,
     error::{QueryError, Result},
     finish::{Finisher, Node},
-    fragment::Source,
+    fragment::{Output, Source},
+    labels::Grouping,
     lower::{Lowering, unwrap_parentheses},
     parse::parse,
     window::remove_stale,
@@ -17,6 +19,8 @@ use crate::{
 
 /// The most steps after the first in a range query, as in Prometheus.
 const RANGE_STEPS_MAX: i64 = 11_000;
+/// The most steps, over all parts of its expression, in a plan that counts as light.
+const LIGHT_COST_MAX: usize = 8192;
 /// The furthest instant from the epoch, in either direction. No sum of times can then overflow.
 pub(crate) const TIME_MS_MAX: i64 = 1 << 53;
 
@@ -68,12 +72,23 @@ impl Query {
     }
 }
 
+/// What [`Plan::census`] lists, each with its number of series.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Census {
+    /// The series themselves.
+    Series,
+    /// Their attributes.
+    Attributes,
+    /// Their servers.
+    Servers,
+}
+
 /// How to finish a query once its fragments have been evaluated.
 #[derive(Debug)]
 pub struct Plan {
     root: Root,
     grid: Grid,
-    steps_most: usize,
+    is_light: bool,
     warnings: Notes,
 }
 
@@ -113,13 +128,35 @@ impl Plan {
             (inner, ValueType::Scalar, None) => Root::Scalar(lowering.lower(inner, grid)?),
             (inner, _, None) => Root::Vector(lowering.lower(inner, grid)?),
         };
-        let Lowering { fragments, steps_most, warnings, .. } = lowering;
-        Ok((Self { root, grid, steps_most, warnings }, fragments))
+        let Lowering { fragments, cost, warnings, .. } = lowering;
+        Ok((Self { root, grid, is_light: cost <= LIGHT_COST_MAX, warnings }, fragments))
     }
 
-    /// The most steps at which any part of the query is evaluated.
-    pub fn steps_most(&self) -> usize {
-        self.steps_most
+    /// A plan whose answer is a vector that lists or counts the series of `selection`. It reads
+    /// only the index, so series that lived near the range and not in it may be among them.
+    pub fn census(selection: Selection, census: Census) -> (Self, Vec<Fragment>) {
+        let grouping = match census {
+            Census::Series => None,
+            Census::Attributes => Some(Grouping::by_attribute()),
+            Census::Servers => Some(Grouping::new(&[INSTANCE_LABEL.to_owned()], false)),
+        };
+        let (mut node, mut output) = (Node::Fragment(0), Output::Series);
+        if let Some(grouping) = grouping {
+            let (input, aggregation) = (Box::new(node), Aggregation::Count);
+            output = Output::Groups(grouping.clone(), aggregation.clone());
+            node = Node::Aggregate { input, grouping, aggregation, parameter: Vec::new() };
+        }
+        let grid = Grid { first_ms: 0, step_ms: 1, steps: 1 };
+        let (source, stages) = (Source::Names, Vec::new());
+        let fragment = Fragment { selection, source, stages, keeps_name: true, output };
+        let plan =
+            Self { root: Root::Vector(node), grid, is_light: true, warnings: Notes::default() };
+        (plan, vec![fragment])
+    }
+
+    /// Whether finishing takes little more time than reading the partials does.
+    pub fn is_light(&self) -> bool {
+        self.is_light
     }
 
     /// The answer, given the result of each fragment over all servers.

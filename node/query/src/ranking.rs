@@ -63,7 +63,9 @@ impl Ranking {
     }
 
     /// The winners, each with only its winning values. With one step, a group's best come first.
-    pub fn finish(self, meter: &mut Meter<'_>) -> Result<Vec<Series>> {
+    pub fn finish(mut self, meter: &mut Meter<'_>) -> Result<Vec<Series>> {
+        // The order in which groups were met depends on which pair holds what.
+        self.groups.entries.sort_by(|left, right| left.0.cmp(&right.0));
         let mut winners = Table::<Points>::default();
         for (_, span) in self.groups.entries {
             for (step, heap) in span.steps().zip(span.cells) {

@@ -5,7 +5,10 @@
 
 use std::ops::Range;
 
-use twinmon_model::{Attribute, AttributeRef, Column, Digest, SeriesKey, SeriesSeed, Server};
+use twinmon_model::{
+    Attribute, AttributeRef, Column, Digest, MINUTE_MS, Sample, SeriesKey, SeriesSeed, Server,
+    TimeRange, Timestamp,
+};
 
 use crate::{
     Bucket, Budget, Evaluation, Fingerprint, Fragment, Labels, Page, Partial, Series, Work,
@@ -21,6 +24,8 @@ use crate::{
 
 pub(crate) struct Worker<'a> {
     fragment: &'a Fragment,
+    range: TimeRange,
+    reads_latest: bool,
     meter: Meter<'a>,
     sink: Sink,
     fingerprint: Option<Fingerprint>,
@@ -53,8 +58,15 @@ impl<'a> Worker<'a> {
             }
         };
         let compares = matches!(work, Work::Fingerprint | Work::ResultAndFingerprint);
+        let mut range = fragment.selection.range;
+        if work == Work::Samples {
+            // A later sample in the last minute replaces one that another copy has inside the range.
+            range.to = range.to.max(Timestamp(range.to.minute().start().0 + MINUTE_MS - 1));
+        }
         Self {
             fragment,
+            range,
+            reads_latest: fragment.reads_latest() && work != Work::Samples,
             meter: Meter::new(budget),
             sink,
             fingerprint: compares.then(Fingerprint::default),
@@ -69,11 +81,15 @@ impl<'a> Worker<'a> {
 
     /// Handles the series of `page` at `positions`.
     pub fn run(&mut self, page: &dyn Page, positions: Range<usize>) -> Result<()> {
-        let (range, reads_latest) = (self.fragment.selection.range, self.fragment.reads_latest());
+        let (range, reads_latest) = (self.range, self.reads_latest);
         let mut reader = page.reader();
         let mut current = None;
         for position in positions {
-            if reads_latest {
+            if let Source::Names = self.fragment.source {
+                // A stand-in sample, by which twins can be compared and joined as ever.
+                self.column.clear();
+                self.column.push(Sample::new(Timestamp(0), 1.0));
+            } else if reads_latest {
                 self.column.clear();
                 reader.latest(position, range).into_iter().for_each(|last| self.column.push(last));
             } else {
@@ -150,6 +166,7 @@ impl<'a> Worker<'a> {
             Source::Window(window, arguments) => {
                 window.evaluate(column, arguments, points, meter)?
             }
+            Source::Names => points.fill(0..1, |_| 1.0),
             Source::Samples => return Ok(false),
         }
         for (stage, arguments) in &fragment.stages {
@@ -159,9 +176,6 @@ impl<'a> Worker<'a> {
     }
 
     pub fn finish(mut self, evaluation: &mut Evaluation) -> Result<()> {
-        for (bucket, digest) in self.fingerprint.iter().flat_map(Fingerprint::iter) {
-            evaluation.fingerprint.add(bucket, digest);
-        }
         let mut partial = Partial::default();
         match self.sink {
             Sink::Nothing => {}
@@ -170,7 +184,8 @@ impl<'a> Worker<'a> {
             Sink::Groups(groups) => partial.groups = groups.into_parts(),
             Sink::Ranking(ranking) => partial.series = ranking.finish(&mut self.meter)?,
         }
-        evaluation.partial.append(partial);
+        let fingerprint = self.fingerprint.unwrap_or_default();
+        evaluation.append(Evaluation { partial, fingerprint, unreadable: Vec::new() });
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use twinmon_model::{AttributeRef, Column, PairId, Sample, Selection, Server, TimeRange};
+use twinmon_model::{AttributeRef, Column, Sample, Selection, Server, TimeRange};
 use twinmon_query::{Budget, Page, QueryError, Reader, Storage, Task};
 use twinmon_store::Store;
 use twinmon_wire::{CallError, FRAME_BYTES_MAX, call::Evaluate};
@@ -14,18 +14,7 @@ const EVALUATION_BYTES_MAX: usize = FRAME_BYTES_MAX - 1024;
 
 impl Service {
     pub(crate) async fn evaluate(&self, call: Evaluate) -> Result<Vec<u8>, CallError> {
-        // The topology decides which servers each pair counts, so all must go by the same one.
-        let known = self.known();
-        self.check_routing(call.routed_by)?;
-        if call.routed_by != known.topology.version() {
-            return Err(CallError::Overloaded(
-                "it has not yet heard of the newest topology".into(),
-            ));
-        }
-        let mut pairs = known.topology.pairs().iter();
-        let pair = pairs.position(|pair| pair.nodes.iter().any(|node| node.name == self.name));
-        let pair = PairId(pair.ok_or_else(|| CallError::Failed("it belongs to no pair".into()))?);
-
+        let (known, pair) = self.place_at(call.routed_by).await?;
         let (store, budget) =
             (self.store.clone(), Budget::new(Duration::from_millis(call.timeout_ms)));
         let served = twinmon_query::run(&budget, move |budget| {

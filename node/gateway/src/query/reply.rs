@@ -1,0 +1,136 @@
+//! Sends documents and errors. A large document is written as the reader takes it.
+
+use std::{io::Write, ops::Range, sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    body::Body,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use flate2::{Compression, write::GzEncoder};
+use futures::{StreamExt, stream};
+use serde_json::json;
+use tokio::sync::mpsc;
+use twinmon_query::{Budget, QueryError, TIMEOUT_MAX, run};
+
+use super::{SMALL_BYTES, json::Document};
+
+/// About how much of a large document is written at a time.
+const CHUNK_BYTES: usize = 512 << 10;
+/// How many chunks are being written at once.
+const CHUNKS_AT_ONCE: usize = 3;
+/// Less than this fits a packet or two as it is.
+const GZIP_BYTES_MIN: usize = 2048;
+/// A reader that takes nothing for this long is dropped, and its answer's memory freed.
+const STALL_MAX: Duration = Duration::from_secs(60);
+
+pub(super) fn send(document: impl Document, accepts_gzip: bool) -> Response {
+    let (chunks, bytes) = divide(&document);
+    let gzip = (accepts_gzip && bytes >= GZIP_BYTES_MIN)
+        .then(|| GzEncoder::new(Vec::new(), Compression::fast()));
+    let encoding = gzip.is_some().then_some([(header::CONTENT_ENCODING, "gzip")]);
+    let body = if bytes < SMALL_BYTES {
+        let text = write(&document, 0..document.items());
+        Body::from(match gzip {
+            Some(mut encoder) => compress(&mut encoder, &text, true),
+            None => text,
+        })
+    } else {
+        let (sender, mut receiver) = mpsc::channel(1);
+        tokio::spawn(produce(Arc::new(document), chunks, gzip, sender));
+        Body::from_stream(stream::poll_fn(move |context| receiver.poll_recv(context)))
+    };
+    let headers = [
+        (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),
+        (header::VARY, HeaderValue::from_static("accept-encoding")),
+    ];
+    (headers, encoding, body).into_response()
+}
+
+/// The items of each chunk, and about how many bytes there are in all.
+fn divide(document: &impl Document) -> (Vec<Range<usize>>, usize) {
+    let (mut chunks, mut start, mut bytes) = (Vec::new(), 0, 0);
+    for item in 0..document.items() {
+        let before = bytes;
+        bytes += document.bytes_estimate(item);
+        if bytes / CHUNK_BYTES > before / CHUNK_BYTES || item + 1 == document.items() {
+            chunks.push(std::mem::replace(&mut start, item + 1)..item + 1);
+        }
+    }
+    (chunks, bytes)
+}
+
+fn write(document: &impl Document, items: Range<usize>) -> Vec<u8> {
+    let bytes: usize = items.clone().map(|item| document.bytes_estimate(item)).sum();
+    let mut text = Vec::with_capacity(bytes + bytes / 8 + 128);
+    document.write(items, &mut text);
+    text
+}
+
+/// What is ready to be sent after adding `text`.
+fn compress(encoder: &mut GzEncoder<Vec<u8>>, text: &[u8], is_last: bool) -> Vec<u8> {
+    // Writing to memory cannot fail.
+    _ = encoder.write_all(text).and_then(|()| if is_last { encoder.try_finish() } else { Ok(()) });
+    std::mem::take(encoder.get_mut())
+}
+
+async fn produce(
+    document: Arc<impl Document>,
+    chunks: Vec<Range<usize>>,
+    mut gzip: Option<GzEncoder<Vec<u8>>>,
+    sender: mpsc::Sender<Result<Vec<u8>, QueryError>>,
+) {
+    // The query's own deadline does not bind a slow reader.
+    let fresh = || Budget::new(TIMEOUT_MAX);
+    let mut left = chunks.len();
+    let write = |items| {
+        let document = document.clone();
+        async move { run(&fresh(), move |_| Ok(write(&*document, items))).await }
+    };
+    let mut texts = stream::iter(chunks).map(write).buffered(CHUNKS_AT_ONCE);
+    while let Some(mut chunk) = texts.next().await {
+        left -= 1;
+        if let Some(mut encoder) = gzip.take() {
+            let job = move |_: &Budget| Ok((compress(&mut encoder, &chunk?, left == 0), encoder));
+            chunk = run(&fresh(), job).await.map(|(packed, encoder)| {
+                gzip = Some(encoder);
+                packed
+            });
+        }
+        let failed = chunk.is_err();
+        if sender.send_timeout(chunk, STALL_MAX).await.is_err() || failed {
+            return;
+        }
+    }
+}
+
+/// A successful reply with a little `data`.
+pub(super) fn success(data: serde_json::Value) -> Response {
+    Json(json!({ "status": "success", "data": data })).into_response()
+}
+
+/// An error in the form of Prometheus's API.
+pub(crate) struct ApiError(QueryError);
+
+impl From<QueryError> for ApiError {
+    fn from(error: QueryError) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        use QueryError as E;
+        let (status, kind) = match self.0 {
+            E::Invalid(_) | E::Experimental(_) => (StatusCode::BAD_REQUEST, "bad_data"),
+            E::Execution(_) | E::TooLarge { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "execution"),
+            E::Timeout(_) => (StatusCode::SERVICE_UNAVAILABLE, "timeout"),
+            E::Busy(_) | E::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            E::Cancelled => (StatusCode::SERVICE_UNAVAILABLE, "canceled"),
+            E::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        };
+        let body = json!({ "status": "error", "errorType": kind, "error": self.0.to_string() });
+        (status, Json(body)).into_response()
+    }
+}
