@@ -38,7 +38,7 @@ fn history() -> Result<()> {
     let arguments = "history --servers 2 --attributes 3 --import-days 3 --days 4 --repeats 1";
     let table = bench(arguments.split(' '))?;
     for system in ["twinmon", "VictoriaMetrics"] {
-        assert!(figure(&table, "one series for 4 days, ms: command, JSON export", system)? > 0.0);
+        assert!(figure(&table, "one series for 4 days, ms: command, curl", system)? > 0.0);
         assert!(figure(&table, "heap then, MB: 4 days", system)? > 0.0);
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Old days: bulk import, reads, and what more of them cost at a start.
 
-use std::time::Instant;
+use std::{process::Command, time::Instant};
 
 use anyhow::{Result, ensure};
 use twinmon_model::{DAY_MINUTES, Matcher, Selection, Selector, Series};
@@ -9,6 +9,7 @@ use super::{Setting, cpu_seconds, median, stage, start_to_answer_ms};
 use crate::{
     feed::{native_series, remote_series},
     fleet::{Fleet, Plan},
+    harness::{ended_children_cpu_time, output},
     systems::{System, Twinmon, Victoria, attribute_selector, series_selector, spell},
     table::{Table, Target},
     verify::{Difference, server_selection, spot_check},
@@ -54,7 +55,11 @@ pub fn run(args: &Args, setting: &Setting) -> Result<Table> {
         let measure = format!("import of {import_days} days against {path}, M samples per CPU-s");
         table.add(&measure, [seconds[0], theirs].map(rate), Target::RatioAtLeast(3.0));
     }
+    let part = Fleet::new(Plan { servers: servers.div_ceil(10), ..*loaded.fleet.plan() })?;
     drop(loaded);
+    let seconds = stage("twinmon import", || command_import(&part))?;
+    let measure = "a tenth of it from CSV, the command's CPU included";
+    table.add(measure, [part.plan().samples() / seconds / 1e6], Target::None);
 
     let few = Loaded::new(fleet(2)?, setting)?.0.starts(repeats)?;
     let (mut loaded, _) = Loaded::new(fleet(days)?, setting)?;
@@ -67,7 +72,7 @@ pub fn run(args: &Args, setting: &Setting) -> Result<Table> {
         table.add(&format!("{measure}: 2 days"), few, Target::None);
         table.add(&format!("{measure}: {days} days"), many, Target::None);
         let growth = [many[0] / few[0], many[1] / few[1]];
-        table.add("the second over the first", growth, Target::AtMost(GROWTH_MAX));
+        table.add(&format!("{measure}: {days} days over 2"), growth, Target::AtMost(GROWTH_MAX));
     }
     Ok(table)
 }
@@ -82,6 +87,26 @@ fn native_import(loaded: &Loaded, setting: &Setting) -> Result<f64> {
     let seconds = cpu_seconds(&mut victoria, |to| to.import_native(blocks))?;
     spot_check(&victoria, fleet, fleet.steps())?;
     Ok(seconds)
+}
+
+/// The CPU-seconds that `twinmon import` and the node together spend on a wide CSV file of `fleet`.
+fn command_import(fleet: &Fleet) -> Result<f64> {
+    let mut twinmon = Twinmon::new()?;
+    let path = twinmon.cluster.directory().join("fleet.csv");
+    let (mut file, mut reporter) = (csv::Writer::from_path(&path)?, fleet.reporter());
+    let names = (0..fleet.plan().attributes).map(|at| fleet.attribute(0, at, 0).to_string());
+    file.write_record(["time", "server"].map(String::from).into_iter().chain(names))?;
+    for server in fleet.steps().flat_map(|_| 0..fleet.plan().servers) {
+        let report = reporter.next(server);
+        file.serialize((report.time.to_string(), report.server.instance(), report.values))?;
+    }
+    file.flush()?;
+    let before = ended_children_cpu_time()?;
+    let node_seconds = cpu_seconds(&mut twinmon, |to| {
+        to.cluster.run(&["import", &path.to_string_lossy()]).map(drop)
+    })?;
+    spot_check(&twinmon, fleet, fleet.steps())?;
+    Ok(node_seconds + (ended_children_cpu_time()? - before).as_secs_f64())
 }
 
 /// Both systems, holding the same fleet.
@@ -180,9 +205,13 @@ impl Loaded {
         let command = time(&|what| Ok(self.export(what)?.len()))?;
         let json = time(&|what| Ok(self.victoria.export("/api/v1/export", what)?.len()))?;
         let native = time(&|what| Ok(self.victoria.export("/api/v1/export/native", what)?.len()))?;
+        let curl = time(&|what| {
+            let url = self.victoria.export_url("/api/v1/export", what)?;
+            Ok(output(Command::new("curl").args(["-sSf", "--noproxy", "*", url.as_str()]))?.len())
+        })?;
         let twice = Target::RatioAtMost(0.5);
         table.add(&format!("{name}, ms: library, JSON export"), [library, json], twice);
-        table.add(&format!("{name}, ms: command, JSON export"), [command, json], twice);
+        table.add(&format!("{name}, ms: command, curl"), [command, curl], twice);
         table.add(
             &format!("{name}, ms: library, undecoded blocks"),
             [library, native],

@@ -1,6 +1,6 @@
 //! Feeding any system by Prometheus remote write.
 
-use std::{iter, ops::Range, time::Duration};
+use std::{iter, ops::Range, rc::Rc, time::Duration};
 
 use anyhow::{Result, bail};
 use reqwest::StatusCode;
@@ -23,14 +23,19 @@ const RETRIES_MAX: u32 = 1_000;
 /// shards, and each shard has one request of 2,000 samples in flight.
 pub fn remote_reports(url: &str, reporter: &mut Reporter, steps: Range<u32>) -> Result<()> {
     let mut shards = Shards::new(url);
-    let (mut fingerprint, mut labels) = (0, Vec::new());
+    // Each server's labels are encoded when its list changes, and shared if the list is.
+    let mut encoded = vec![(0, Rc::<[Labels]>::from([])); reporter.fleet().plan().servers];
     for _ in steps {
         for server in 0..reporter.fleet().plan().servers {
             let report = reporter.next(server);
-            if fingerprint != report.attributes.fingerprint() {
-                fingerprint = report.attributes.fingerprint();
-                labels = report.attributes.iter().map(Labels::new).collect();
+            let fingerprint = report.attributes.fingerprint();
+            if encoded[0].0 == fingerprint {
+                encoded[server] = encoded[0].clone();
+            } else if encoded[server].0 != fingerprint {
+                encoded[server] =
+                    (fingerprint, report.attributes.iter().map(Labels::new).collect());
             }
+            let labels = &encoded[server].1;
             let instance = instance(report.server);
             for (position, (labels, &value)) in labels.iter().zip(report.values).enumerate() {
                 let shard = &mut shards.0[mix(server as u64, position as u64) as usize % SHARDS];

@@ -102,7 +102,7 @@ impl Process {
     /// User and system time of all its threads since its last start.
     pub fn cpu_time(&self) -> Result<Duration> {
         let stat = procfs::process::Process::new(self.id()?)?.stat()?;
-        Ok(Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()))
+        Ok(from_ticks(stat.utime + stat.stime))
     }
 
     /// Its anonymous resident memory.
@@ -164,6 +164,16 @@ impl HeapWatch {
         drop(self.stop);
         self.thread.join().map_err(|_| anyhow!("the heap watch panicked"))?
     }
+}
+
+/// User and system time of all the commands that this process has run to their end.
+pub fn ended_children_cpu_time() -> Result<Duration> {
+    let stat = procfs::process::Process::myself()?.stat()?;
+    Ok(from_ticks((stat.cutime + stat.cstime).try_into()?))
+}
+
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
 }
 
 fn heap_bytes(id: i32) -> Result<u64> {

@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
+use reqwest::Url;
 use serde_json::Value;
 use tempfile::TempDir;
 use twinmon_model::{Column, Sample, Selection, Series, Timestamp};
@@ -36,11 +37,16 @@ impl Victoria {
 
     /// The body of `/api/v1/export`, in JSON lines, or of `/api/v1/export/native`.
     pub fn export(&self, path: &str, selection: &Selection) -> Result<Vec<u8>> {
+        let request = http().get(self.export_url(path, selection)?);
+        block_on(async { Ok(request.send().await?.error_for_status()?.bytes().await?.into()) })
+    }
+
+    /// The URL that [`Self::export`] asks for.
+    pub fn export_url(&self, path: &str, selection: &Selection) -> Result<Url> {
         let mut query: Vec<_> = spell(selection).into_iter().map(|one| ("match[]", one)).collect();
         query.push(("start", selection.range.from.to_string()));
         query.push(("end", selection.range.to.to_string()));
-        let request = http().get(self.url(path)).query(&query);
-        block_on(async { Ok(request.send().await?.error_for_status()?.bytes().await?.into()) })
+        Ok(Url::parse_with_params(&self.url(path), query)?)
     }
 
     /// Imports what `/api/v1/export/native` gave.
