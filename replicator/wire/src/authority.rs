@@ -2,7 +2,7 @@
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use twinmon_model::{Record, Records, Timestamp};
 use x509_parser::parse_x509_certificate;
@@ -25,7 +25,7 @@ pub struct Authority {
 impl Authority {
     /// The authority of a new cluster.
     pub fn generate() -> Result<Self, AccessError> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let mut params = CertificateParams::default();
         let name = format!("twinmon cluster {}", hex(&rand::random::<[u8; 8]>()));
         params.distinguished_name.push(DnType::CommonName, name);
@@ -64,7 +64,7 @@ impl Authority {
         params.distinguished_name.push(DnType::CommonName, &*name);
         params.distinguished_name.push(DnType::OrganizationalUnitName, role.as_str());
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         Ok(Access {
             version: ACCESS_VERSION,
             name,
@@ -75,6 +75,7 @@ impl Authority {
             certificate: params.signed_by(&key, &issuer)?.pem(),
             key: key.serialize_pem(),
             authority_key: None,
+            address_book: None,
         })
     }
 
@@ -91,6 +92,11 @@ impl Authority {
         };
         Ok(issued.draft(&access.name, records, now))
     }
+}
+
+/// rcgen's default, P-384, makes a handshake several times as costly, and a fleet makes many.
+fn generate_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 /// Who holds `certificate`, whose signature TLS has checked.

@@ -14,7 +14,10 @@ use quinn::{
 };
 use quinn_proto::RandomConnectionIdGenerator;
 use ring::hmac;
-use rustls::{crypto::CryptoProvider, server::WebPkiClientVerifier, version::TLS13};
+use rustls::{
+    CipherSuite::TLS13_AES_128_GCM_SHA256, NamedGroup, crypto::CryptoProvider,
+    server::WebPkiClientVerifier, version::TLS13,
+};
 use socket2::SockRef;
 
 use crate::{Access, AccessError};
@@ -35,12 +38,16 @@ const IDLE_TIMEOUT_MS: u32 = 80_000;
 /// The cryptography behind all of twinmon's TLS.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The cheapest choices go first: a node shakes hands with a whole fleet.
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 fn transport() -> TransportConfig {
     let mut discovery = MtuDiscoveryConfig::default();
-    discovery.upper_bound(PACKET_BYTES_MAX).minimum_change(50).interval(Duration::from_secs(3600));
+    discovery.upper_bound(PACKET_BYTES_MAX).minimum_change(100).interval(Duration::from_secs(3600));
     let mut congestion = CubicConfig::default();
     congestion.initial_window(128 << 10);
     let mut transport = TransportConfig::default();
