@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use twinmon_model::DAY_MINUTES;
 
-use super::{Heap, Setting, cpu_seconds, stage, start_to_answer_ms, watch_heap};
+use super::{Heap, Setting, stage, start_to_answer_ms, watch_heap};
 use crate::{
     feed::{native_reports, remote_reports, remote_series},
     fleet::{Fleet, Plan, Reporter},
@@ -43,6 +43,7 @@ pub struct Args {
 struct Run {
     rate: f64,
     steady_rate: f64,
+    merged_rate: f64,
     heap: Heap,
     recovery_ms: f64,
     lost_percent: f64,
@@ -80,6 +81,11 @@ pub fn run(args: &Args, setting: &Setting) -> Result<Table> {
         let (series, times) = (plan().series(), Target::RatioAtLeast(times));
         add("M samples per CPU-second", &|run| run.rate / 1e6, times);
         add("the same, once all series are known", &|run| run.steady_rate / 1e6, times);
+        add(
+            "the first, plus a forced merge of everything",
+            &|run| run.merged_rate / 1e6,
+            Target::None,
+        );
         add("peak heap, bytes a series", &|run| run.heap.peak / series, Target::AtMost(150.0));
         add("steady heap, bytes a series", &|run| run.heap.steady / series, Target::AtMost(150.0));
         add("kill -9 to a right answer, ms", &|run| run.recovery_ms, Target::RatioAtMost(1.0));
@@ -111,12 +117,17 @@ fn measure<S: System>(
         feed(system, &mut reporter, 0..WARM_UP_MINUTES)?;
         // No flush here: it would make twinmon seal an hour that is still being written.
         let first = (system.quiet_cpu_time()? - before).as_secs_f64();
-        Ok((first, cpu_seconds(system, |to| feed(to, &mut reporter, WARM_UP_MINUTES..minutes))?))
+        feed(system, &mut reporter, WARM_UP_MINUTES..minutes)?;
+        system.seal()?;
+        Ok((first, (system.quiet_cpu_time()? - before).as_secs_f64() - first))
     })?;
     spot_check(&system, &fleet, 0..minutes)?;
 
-    // Only the last minute is at stake, so that a system which loses recent writes can answer.
+    // This also puts only the last minute at stake below, so that a system which loses recent
+    // writes can answer.
+    let before = system.process().cpu_time()?;
     system.compact()?;
+    let merge_seconds = (system.quiet_cpu_time()? - before).as_secs_f64();
     feed(&system, &mut reporter, minutes..plan.minutes)?;
     system.process().kill()?;
     let recovery_ms = start_to_answer_ms(&mut system, &fleet, 0..minutes)?;
@@ -129,6 +140,8 @@ fn measure<S: System>(
     Ok(Run {
         rate: plan.series() * f64::from(minutes) / (first_seconds + steady_seconds),
         steady_rate: plan.series() * f64::from(minutes - WARM_UP_MINUTES) / steady_seconds,
+        merged_rate: plan.series() * f64::from(minutes)
+            / (first_seconds + steady_seconds + merge_seconds),
         heap,
         recovery_ms,
         lost_percent: 100.0 * lost as f64 / (last.len() * plan.attributes) as f64,

@@ -53,6 +53,11 @@ pub trait System {
     /// Makes it finish the work that writes have left it, so that reads see them all.
     fn flush(&mut self) -> Result<()>;
 
+    /// Makes it compress all that it has taken, but leaves merging to its own time.
+    fn seal(&mut self) -> Result<()> {
+        self.flush()
+    }
+
     /// Makes its data as small as it gets, and puts it on disk.
     fn compact(&mut self) -> Result<()>;
 

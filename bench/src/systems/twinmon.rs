@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use futures::TryStreamExt;
 use twinmon_client::{Client, call};
-use twinmon_model::{Selection, Series};
+use twinmon_model::{Selection, Series, TimeRange};
 
 use super::System;
 use crate::harness::{Cluster, Process, block_on};
@@ -51,6 +51,12 @@ impl System for Twinmon {
     fn flush(&mut self) -> Result<()> {
         let client = self.client.clone();
         block_on(async move { client.ask(NODE, call::Settle).await })?;
+        Ok(())
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        let (client, sealed_before) = (self.client.clone(), TimeRange::ALL.to);
+        block_on(async move { client.ask(NODE, call::ListSegments { sealed_before }).await })?;
         Ok(())
     }
 

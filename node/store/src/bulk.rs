@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use twinmon_model::{Batch, Column, Day, Interner, Row, Sample, Server, Timestamp};
 
-use crate::{Store, disk, error::Result, shelf::Replaced};
+use crate::{Store, codec::Effort, disk, error::Result, shelf::Replaced, upkeep::has_left_window};
 
 /// A batch turned into columns, in the order of their series.
 struct Columns {
@@ -34,18 +34,18 @@ impl Store {
                 (times, values) = (&times[len..], &values[len..]);
             }
         }
-        let mut column = Column::default();
         for (day, pieces) in days {
             let mut present: Vec<u32> = pieces.iter().map(|piece| piece.1).collect();
             present.sort_unstable();
             present.dedup();
             let names = present.iter().map(|&server| servers[server as usize].clone()).collect();
-            let segment = self.write_segment((names, day.range()), false, |writer| {
+            // What goes to history is encoded again on its way.
+            let is_old = has_left_window(day, self.clock.now());
+            let effort = if is_old { Effort::Least } else { Effort::Fast };
+            let segment = self.write_segment((names, day.range()), effort, |writer| {
                 pieces.iter().try_for_each(|&(attribute, server, times, values)| {
-                    times.clone_into(&mut column.times);
-                    values.clone_into(&mut column.values);
                     let server = present.partition_point(|&other| other < server) as u32;
-                    writer.push(attributes.names().get(attribute), server, &column)
+                    writer.push(attributes.names().get(attribute), server, (times, values))
                 })
             })?;
             self.install(segment, Replaced::Nothing)?;

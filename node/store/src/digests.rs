@@ -62,8 +62,8 @@ impl Grid {
     }
 
     /// Cuts a column wherever a cell or an hour ends, and gives `visit` each piece.
-    fn cut(self, column: &Column, mut visit: impl FnMut(Minute, &[i64], &[f64])) {
-        let (mut times, mut values) = (&column.times[..], &column.values[..]);
+    fn cut(self, column: (&[i64], &[f64]), mut visit: impl FnMut(Minute, &[i64], &[f64])) {
+        let (mut times, mut values) = column;
         while let Some(&time) = times.first() {
             let minute = Timestamp(time).minute();
             let end = self.cell(minute).0.saturating_add(self.step).min((minute.0 / 60 + 1) * 60);
@@ -195,7 +195,7 @@ impl Sums<'_> {
                 reader.read(series, self.range(start, self.servers[id].unsure), &mut column);
                 let sum = &mut self.servers[id];
                 let seed = SeriesSeed::new(&sum.server, page.attribute(series));
-                grid.cut(&column, |minute, times, values| {
+                grid.cut((&column.times, &column.values), |minute, times, values| {
                     if sum.unsure >> ((minute.0 - start.0) / 60) & 1 != 0 {
                         sum.add(grid.cell(minute), Digest::of(seed, times, values));
                     }

@@ -27,13 +27,16 @@ use std::{
     sync::atomic::{Ordering, compiler_fence},
 };
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, fallocate};
 
 #[cfg(target_arch = "x86_64")]
 type Vector = std::arch::x86_64::__m128i;
 #[cfg(target_arch = "aarch64")]
 type Vector = std::arch::aarch64::uint64x2_t;
+
+/// The size of a large page on most systems.
+pub(crate) const LARGE_PAGE_BYTES: usize = 2 << 20;
 
 /// Two words that are stored together or not at all.
 pub(crate) type Pair = [u64; 2];
@@ -64,10 +67,18 @@ impl Mapping {
         assert!(self.writable && len > self.len);
         fallocate(file, FallocateFlags::empty(), self.len as u64, (len - self.len) as u64)?;
         if len > self.raw.len() {
-            self.raw = MmapOptions::new().len(len * 16).map_raw(file)?;
+            self.raw = MmapOptions::new()
+                .len((len * 16).next_multiple_of(LARGE_PAGE_BYTES))
+                .map_raw(file)?;
         }
         self.len = len;
         Ok(())
+    }
+
+    /// Asks the kernel to fill the file in large pages from now on, or no longer to. It is only
+    /// advice, and changes no content.
+    pub(crate) fn prefer_large_pages(&self, prefer: bool) {
+        self.raw.advise(if prefer { Advice::HugePage } else { Advice::NoHugePage }).ok();
     }
 
     #[inline]

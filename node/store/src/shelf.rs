@@ -16,7 +16,9 @@ use std::{
 use twinmon_model::{Day, Server, TimeRange};
 
 use crate::{
-    Store, disk,
+    Store,
+    codec::Effort,
+    disk,
     error::{At, Result},
     open::{self, OpenSpan},
     read::Source,
@@ -65,7 +67,7 @@ impl Store {
     pub(crate) fn write_segment(
         &self,
         (servers, range): (Vec<Server>, TimeRange),
-        is_final: bool,
+        effort: Effort,
         fill: impl FnOnce(&mut SegmentWriter<'_>) -> Result<()>,
     ) -> Result<Option<Segment>> {
         let id = self.next_id();
@@ -74,7 +76,7 @@ impl Store {
             disk::fault_point(&draft)?;
             let mut out = BufWriter::with_capacity(256 << 10, File::create(&draft).at(&draft)?);
             let place = (draft.as_path(), &self.stopped);
-            let mut writer = SegmentWriter::new(&mut out, place, servers, range, is_final)?;
+            let mut writer = SegmentWriter::new(&mut out, place, servers, range, effort)?;
             fill(&mut writer)?;
             let Some(summary) = writer.finish()? else { return Ok(None) };
             out.flush().at(&draft)?;

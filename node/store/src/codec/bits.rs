@@ -61,6 +61,18 @@ impl BitWriter {
         }
     }
 
+    /// Writes `values`, each below `2^width`.
+    #[inline(always)]
+    pub fn put_all(&mut self, values: impl Iterator<Item = u64>, width: u32) {
+        if width > WORD_BITS {
+            return values.for_each(|value| self.put_coded(0, 0, value, width));
+        }
+        // A local copy stays in registers.
+        let mut local = Self { bytes: std::mem::take(&mut self.bytes), ..*self };
+        values.for_each(|value| local.put(value, width));
+        *self = local;
+    }
+
     /// Writes a header field of any size.
     pub fn put_number(&mut self, value: u64) {
         match value.checked_ilog2() {

@@ -108,9 +108,7 @@ pub fn write_packed(values: &[i64], base: i64, width: u32, out: &mut BitWriter) 
     out.put(u64::from(width > 0), 1);
     if width > 0 {
         out.put(u64::from(width - 1), 6);
-        for value in values {
-            out.put_coded(0, 0, value.wrapping_sub(base) as u64, width);
-        }
+        out.put_all(values.iter().map(|value| value.wrapping_sub(base) as u64), width);
     }
 }
 

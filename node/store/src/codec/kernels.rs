@@ -28,6 +28,21 @@ dispatched! {
         }
     }
 
+    /// Fills `out` with the differences, divided by the power of two that they share. Gives its
+    /// exponent, and the least and greatest result.
+    pub fn scaled_differences(values: &[i64], out: &mut [i64]) -> (u32, i64, i64) {
+        let (mut any, mut min, mut max) = (0, i64::MAX, i64::MIN);
+        for ((delta, value), last) in out.iter_mut().zip(&values[1..]).zip(values) {
+            *delta = value.wrapping_sub(*last);
+            (any, min, max) = (any | *delta, min.min(*delta), max.max(*delta));
+        }
+        let twos = any.trailing_zeros() % 64;
+        if twos > 0 {
+            out.iter_mut().for_each(|delta| *delta >>= twos);
+        }
+        (twos, min >> twos, max >> twos)
+    }
+
     pub fn min_and_max(values: &[i64]) -> (i64, i64) {
         let (mut min, mut max) = (i64::MAX, i64::MIN);
         for &value in values {

@@ -37,7 +37,9 @@ pub struct Encoder {
 /// How hard the encoder looks for a small encoding. One decoder reads both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
-    /// For columns that will soon be merged and encoded again.
+    /// For columns that will soon be merged and encoded again: no search, and fixed widths.
+    Least,
+    /// For the rest of the window.
     Fast,
     /// For a finished day.
     Best,

@@ -1,12 +1,12 @@
 //! Chooses the steps for a sequence of integers, and writes them.
 
 use super::Effort;
-use super::bits::BitWriter;
+use super::bits::{BitWriter, bit_length};
 use super::buckets::{Buckets, Histogram, estimate_bits};
 use super::golomb::{self, Plain};
 use super::huffman::Huffman;
 use super::integers::Step;
-use super::kernels::{count_equal, differences, distance_bits};
+use super::kernels::{count_equal, differences, distance_bits, scaled_differences};
 use super::multiple::Factor;
 use super::predictor::{Predictor, median};
 use super::scratch::Scratch;
@@ -30,7 +30,29 @@ const LEVEL_PREDICTORS: &[Predictor] =
 
 /// Writes any sequence of integers.
 pub fn write(values: &[i64], effort: Effort, scratch: &mut Scratch, out: &mut BitWriter) {
-    Planner { effort, may_be_sparse: true }.write(values, scratch, out);
+    match effort {
+        Effort::Least => write_packed_deltas(values, scratch, out),
+        _ => Planner { effort, may_be_sparse: true }.write(values, scratch, out),
+    }
+}
+
+/// Short columns spend their time on mispredicted branches, and this has almost none.
+fn write_packed_deltas(values: &[i64], scratch: &mut Scratch, out: &mut BitWriter) {
+    if values.len() < 3 {
+        return Planner { effort: Effort::Fast, may_be_sparse: false }.write(values, scratch, out);
+    }
+    let mut deltas = scratch.buffer();
+    deltas.resize(values.len() - 1, 0);
+    let (twos, min, max) = scaled_differences(values, &mut deltas);
+    if twos > 0 {
+        Step::Multiple.write(out);
+        out.put_signed(values[0]);
+        out.put_number(1 << twos);
+    }
+    Step::Delta.write(out);
+    out.put_signed(if twos > 0 { 0 } else { values[0] });
+    golomb::write_packed(&deltas, min, bit_length(max.wrapping_sub(min) as u64), out);
+    scratch.return_buffer(deltas);
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +91,7 @@ impl Planner {
         let mut deltas = scratch.buffer();
         differences(values, &mut deltas);
         let (use_deltas, predictor) = match self.effort {
-            Effort::Fast => (deltas_are_smaller(values, &deltas), None),
+            Effort::Least | Effort::Fast => (deltas_are_smaller(values, &deltas), None),
             Effort::Best => search(values, &deltas, scratch),
         };
         if use_deltas {

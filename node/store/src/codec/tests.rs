@@ -3,7 +3,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::*;
 
-const EFFORTS: [Effort; 2] = [Effort::Fast, Effort::Best];
+const EFFORTS: [Effort; 3] = [Effort::Least, Effort::Fast, Effort::Best];
 const DAY_START_MS: i64 = 20_000 * 86_400_000;
 const STALE: f64 = f64::from_bits(0x7ff0_0000_0000_0002);
 const ODDITIES: [f64; 12] = [
@@ -191,7 +191,9 @@ fn check_size(effort: Effort, bytes_max: usize, mut value: impl FnMut(f64, f64) 
 
 #[test]
 fn simple_shapes_are_small() {
-    for effort in EFFORTS {
+    check_size(Effort::Least, 12, |minute, _| 1e9 + 60.0 * minute);
+    check_size(Effort::Least, 1640, |_, noise| (1e6 + noise) * 4096.0);
+    for effort in [Effort::Fast, Effort::Best] {
         check_size(effort, 1, |_, _| 0.0);
         check_size(effort, 6, |_, _| 12.34);
         check_size(effort, 12, |minute, _| 1e9 + 60.0 * minute);

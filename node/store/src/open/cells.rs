@@ -15,7 +15,7 @@ use std::{
     },
 };
 
-use twinmon_model::{Column, MINUTE_MS, Minute, Sample, Timestamp, hash_sample};
+use twinmon_model::{Column, MINUTE_MS, Minute, Sample, Timestamp};
 
 use super::{SPAN_MINUTES, file::GrowingFile, log::Log};
 use crate::{error::Result, mapping::Pair};
@@ -27,6 +27,61 @@ const MINUTES: usize = SPAN_MINUTES as usize;
 const EMPTY: Pair = [0, 0];
 const NO_PAGE: u32 = u32::MAX;
 const OFFSET_MASK: u64 = 0xFFFF;
+
+/// How many neighbouring slots a [`Tile`] holds: it then fits the processor's first cache.
+const TILE_SLOTS: usize = 32;
+
+/// Some neighbouring slots turned into columns, for a pass over many of them. One slot's cells lie
+/// whole pages apart, where they would evict each other from the cache.
+pub(super) struct Tile {
+    first_slot: Option<u32>,
+    minutes: (Minute, Minute),
+    lens: [u8; TILE_SLOTS],
+    times: [[i64; MINUTES]; TILE_SLOTS],
+    values: [[f64; MINUTES]; TILE_SLOTS],
+}
+
+impl Tile {
+    /// For the minutes from `first` to `last`. It does not see writes made after it has been used.
+    pub(super) fn new(first: Minute, last: Minute) -> Self {
+        let (lens, times, values) = Default::default();
+        Self { first_slot: None, minutes: (first, last), lens, times, values }
+    }
+
+    /// The times and values of `slot`. Ascending slots are cheapest.
+    #[inline]
+    pub(super) fn column(
+        &mut self,
+        cells: &Cells,
+        slot: u32,
+        damaged: &AtomicBool,
+    ) -> (&[i64], &[f64]) {
+        let within = slot as usize % TILE_SLOTS;
+        if self.first_slot != Some(slot - within as u32) {
+            self.load(cells, slot - within as u32, damaged);
+        }
+        let len = usize::from(self.lens[within]);
+        (&self.times[within][..len], &self.values[within][..len])
+    }
+
+    fn load(&mut self, cells: &Cells, first_slot: u32, damaged: &AtomicBool) {
+        (self.first_slot, self.lens) = (Some(first_slot), [0; TILE_SLOTS]);
+        let pairs = cells.file.mapping.pairs();
+        for minute in cells.minutes(self.minutes.0, self.minutes.1) {
+            let row = pairs.get(cells.index(first_slot, minute)..).unwrap_or_default();
+            for (within, &cell) in row.iter().take(TILE_SLOTS).enumerate() {
+                if let Some(sample) =
+                    cells.sample(first_slot + within as u32, minute, cell, damaged)
+                {
+                    let len = usize::from(self.lens[within]);
+                    (self.times[within][len], self.values[within][len]) =
+                        (sample.time.0, sample.value);
+                    self.lens[within] += 1;
+                }
+            }
+        }
+    }
+}
 
 pub(super) struct Cells {
     file: GrowingFile,
@@ -125,8 +180,10 @@ impl Cells {
     /// Never zero, so that no sample looks like an empty cell.
     #[inline]
     fn check(&self, slot: u32, time_ms: i64, value: f64) -> u64 {
-        let seed = self.nonce.wrapping_add(u64::from(slot) << 32);
-        hash_sample(seed, time_ms, value) & !OFFSET_MASK | (OFFSET_MASK + 1)
+        let place = (time_ms as u64 ^ u64::from(slot) << 32).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let product =
+            u128::from(value.to_bits() ^ self.nonce) * u128::from(place.rotate_left(32) | 1);
+        ((product >> 64) as u64 ^ product as u64) & !OFFSET_MASK | (OFFSET_MASK + 1)
     }
 
     #[inline]
@@ -137,12 +194,16 @@ impl Cells {
         sound.then_some(Sample { time: Timestamp(time), value })
     }
 
+    /// `NO_PAGE`, like a page that was cut off, lies beyond the file.
+    #[inline]
+    fn index(&self, slot: u32, minute: usize) -> usize {
+        let page = self.pages[slot as usize / PAGE_CELLS][minute];
+        page as usize * PAGE_CELLS + slot as usize % PAGE_CELLS
+    }
+
     #[inline]
     fn cell(&self, slot: u32, minute: usize) -> Pair {
-        let page = self.pages[slot as usize / PAGE_CELLS][minute];
-        // `NO_PAGE`, like a page that was cut off, lies beyond the file.
-        let index = page as usize * PAGE_CELLS + slot as usize % PAGE_CELLS;
-        self.file.mapping.pairs().get(index).copied().unwrap_or(EMPTY)
+        self.file.mapping.pairs().get(self.index(slot, minute)).copied().unwrap_or(EMPTY)
     }
 
     #[inline]

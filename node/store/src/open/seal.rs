@@ -1,8 +1,8 @@
 //! Passes over all of a span, in the order of its slots: sealing, and digests.
 
-use twinmon_model::{AttributeRef, Column, Minute, SeriesSeed, Server};
+use twinmon_model::{AttributeRef, Minute, SeriesSeed, Server};
 
-use super::{Content, OpenSpan};
+use super::{Content, OpenSpan, cells::Tile};
 use crate::{error::Result, segment::SegmentWriter};
 
 impl OpenSpan {
@@ -28,14 +28,13 @@ impl OpenSpan {
             entry.series.iter().for_each(|m| names[m.slot as usize] = (position, m.other));
         }
 
-        let (mut entries, mut column) = (Vec::new(), Column::default());
+        let (mut entries, mut tile) = (Vec::new(), Tile::new(Minute(0), Minute(u32::MAX)));
         let mut ends = Vec::with_capacity(names.len() + 1);
         ends.push(0);
         for (slot, (server, attribute)) in (0..).zip(names) {
-            column.clear();
-            content.cells.read(slot, Minute(0), Minute(u32::MAX), &self.damaged, &mut column);
-            if !column.is_empty() {
-                writer.encode(server, hashes[attribute as usize], &column, &mut entries)?;
+            let column = tile.column(&content.cells, slot, &self.damaged);
+            if !column.0.is_empty() {
+                writer.encode(server, hashes[attribute as usize], column, &mut entries)?;
             }
             ends.push(entries.len());
         }
@@ -63,9 +62,9 @@ impl OpenSpan {
         &self,
         (first, last): (Minute, Minute),
         keep: &dyn Fn(&Server) -> bool,
-        mut visit: impl FnMut(&Server, SeriesSeed, &Column),
+        mut visit: impl FnMut(&Server, SeriesSeed, (&[i64], &[f64])),
     ) {
-        let (mut hashes, mut column) = (Vec::new(), Column::default());
+        let (mut hashes, mut series, mut tile) = (Vec::new(), Vec::new(), Tile::new(first, last));
         let count = self.content.read().table.servers.len();
         for id in 0..count {
             let content = self.content.read();
@@ -73,11 +72,12 @@ impl OpenSpan {
             if keep(&entry.server) {
                 hashes.extend(content.attribute_hashes(hashes.len()));
                 let server = entry.server.stable_hash();
-                for member in &entry.series {
-                    column.clear();
-                    content.cells.read(member.slot, first, last, &self.damaged, &mut column);
+                entry.series.clone_into(&mut series);
+                series.sort_unstable_by_key(|member| member.slot);
+                for member in &series {
+                    let column = tile.column(&content.cells, member.slot, &self.damaged);
                     let seed = SeriesSeed::from_hashes(server, hashes[member.other as usize]);
-                    visit(&entry.server, seed, &column);
+                    visit(&entry.server, seed, column);
                 }
             }
         }

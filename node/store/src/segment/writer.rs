@@ -7,8 +7,7 @@ use std::{
 };
 
 use twinmon_model::{
-    AttributeRef, Column, Digest, HOUR_MS, MINUTE_MS, Minute, SeriesSeed, Server, TimeRange,
-    Timestamp,
+    AttributeRef, Digest, HOUR_MS, MINUTE_MS, Minute, SeriesSeed, Server, TimeRange, Timestamp,
 };
 use xxhash_rust::xxh3::{Xxh3, xxh3_128_with_seed};
 
@@ -33,6 +32,9 @@ const REPEAT_BYTES_MIN: usize = 12;
 /// How many columns are remembered, to find repeats of them.
 const REPEATS_KEPT: usize = 1 << 15;
 
+/// The times and the values of a settled column.
+type Samples<'a> = (&'a [i64], &'a [f64]);
+
 pub(crate) struct SegmentWriter<'a> {
     path: &'a Path,
     stopped: &'a AtomicBool,
@@ -49,6 +51,9 @@ pub(crate) struct SegmentWriter<'a> {
     directory: DirectoryWriter,
     packer: Packer,
     encoder: Encoder,
+    effort: Effort,
+    /// The times of the last series, and their hash. The next often has the same.
+    last_timeline: (Vec<i64>, u128),
     /// Equal hashes are taken for equal bytes, so the seed is secret.
     seed: u64,
     /// The hash and series number of recent values. Empty unless the segment is final.
@@ -66,14 +71,15 @@ struct ServerState {
 
 impl<'a> SegmentWriter<'a> {
     /// Starts a segment for the sorted `servers`, with samples inside `range`, within one day.
-    /// It gives up once `stopped` is set. `path` is for messages.
+    /// The best effort makes it final. It gives up once `stopped` is set. `path` is for messages.
     pub(crate) fn new(
         out: &'a mut dyn Write,
         (path, stopped): (&'a Path, &'a AtomicBool),
         servers: Vec<Server>,
         range: TimeRange,
-        is_final: bool,
+        effort: Effort,
     ) -> Result<Self> {
+        let is_final = effort == Effort::Best;
         let day_start_ms = range.from.day().start().0;
         let hour = |time: Timestamp| ((time.0 - day_start_ms) / HOUR_MS) as usize;
         let hours = hour(range.from)..hour(range.to) + 1;
@@ -100,6 +106,8 @@ impl<'a> SegmentWriter<'a> {
             directory: DirectoryWriter::default(),
             packer: Packer::new(is_final).at(path)?,
             encoder: Encoder::default(),
+            effort,
+            last_timeline: Default::default(),
             seed: disk::random(),
             repeats: vec![(0, 0); if is_final { REPEATS_KEPT } else { 0 }],
             block: Vec::new(),
@@ -108,8 +116,13 @@ impl<'a> SegmentWriter<'a> {
     }
 
     /// Adds a settled column, unless it is empty. Series must come in their order.
-    pub(crate) fn push(&mut self, attribute: &[u8], server: u32, column: &Column) -> Result<()> {
-        if column.is_empty() {
+    pub(crate) fn push(
+        &mut self,
+        attribute: &[u8],
+        server: u32,
+        column: Samples<'_>,
+    ) -> Result<()> {
+        if column.0.is_empty() {
             return Ok(());
         }
         if self.attributes.last() != Some(attribute) {
@@ -129,7 +142,7 @@ impl<'a> SegmentWriter<'a> {
         &mut self,
         server: u32,
         attribute_hash: u64,
-        column: &Column,
+        column: Samples<'_>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         if self.stopped.load(Relaxed) {
@@ -137,11 +150,16 @@ impl<'a> SegmentWriter<'a> {
         }
         let state = &mut self.servers[server as usize];
         let [times, values, _] = &mut self.scratch;
-        let hash = xxh3_128_with_seed(bytemuck::cast_slice(&column.times), self.seed);
+        let (last_times, hash) = &mut self.last_timeline;
+        if last_times != column.0 {
+            column.0.clone_into(last_times);
+            *hash = xxh3_128_with_seed(bytemuck::cast_slice(column.0), self.seed);
+        }
+        let hash = *hash;
         let known = state.timeline_hashes.iter().position(|&known| known == hash);
         let timeline = known.or_else(|| {
             times.clear();
-            self.encoder.times(self.day_start_ms, &column.times, times);
+            self.encoder.times(self.day_start_ms, column.0, times);
             (state.timeline_hashes.len() < TIMELINES_PER_SERVER_MAX).then(|| {
                 varint::put_bytes(&mut state.timelines, times);
                 state.timeline_hashes.push(hash);
@@ -149,8 +167,7 @@ impl<'a> SegmentWriter<'a> {
             })
         });
         values.clear();
-        let effort = if self.summary.is_final { Effort::Best } else { Effort::Fast };
-        self.encoder.values(&column.values, effort, values);
+        self.encoder.values(column.1, self.effort, values);
         let times = timeline.map_or(Times::Own(times), |number| Times::Shared(number as u32));
         Entry { times, values: Values::Own(values) }.write(out);
 
@@ -159,13 +176,17 @@ impl<'a> SegmentWriter<'a> {
         Ok(())
     }
 
-    fn tally(&mut self, server: u32, seed: SeriesSeed, column: &Column, is_new_timeline: bool) {
+    fn tally(&mut self, server: u32, seed: SeriesSeed, column: Samples<'_>, is_new_timeline: bool) {
         let tallies = &mut self.tallies[server as usize * self.hours.len()..];
-        let (mut times, mut values) = (&column.times[..], &column.values[..]);
+        let (mut times, mut values) = column;
         while let Some(&first) = times.first() {
             let hour = (first - self.day_start_ms) / HOUR_MS;
             let start = self.day_start_ms + hour * HOUR_MS;
-            let len = times[..times.len().min(60)].partition_point(|&time| time < start + HOUR_MS);
+            let within = &times[..times.len().min(60)];
+            let len = match within.last() {
+                Some(&last) if last < start + HOUR_MS => within.len(),
+                _ => within.partition_point(|&time| time < start + HOUR_MS),
+            };
             let tally = &mut tallies[hour as usize - self.hours.start];
             tally.digest += Digest::of(seed, &times[..len], &values[..len]);
             if is_new_timeline {
@@ -176,7 +197,7 @@ impl<'a> SegmentWriter<'a> {
             }
             (times, values) = (&times[len..], &values[len..]);
         }
-        self.summary.samples += column.len() as u64;
+        self.summary.samples += column.0.len() as u64;
     }
 
     /// The second half of [`Self::push`]. Series must come in their order.

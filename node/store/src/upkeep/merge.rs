@@ -6,6 +6,7 @@ use twinmon_model::{Column, Selector, TimeRange};
 
 use crate::{
     Scan, Store, StoreError,
+    codec::Effort,
     error::Result,
     read::Source,
     segment::{Home, Segment},
@@ -67,7 +68,8 @@ impl Store {
         let sources = segments.iter().cloned().map(Source::Sealed).collect();
         let mut scan =
             Scan::new(sources, &self.directories, &[Selector::default()], &|_| true, None);
-        self.write_segment((scan.servers().to_vec(), range), is_final, |writer| {
+        let effort = if is_final { Effort::Best } else { Effort::Fast };
+        self.write_segment((scan.servers().to_vec(), range), effort, |writer| {
             let mut column = Column::default();
             while let Some(page) = scan.next_page(PAGE_SERIES) {
                 let mut reader = page.reader();
@@ -76,7 +78,7 @@ impl Store {
                     writer.push(
                         page.attribute(series).as_bytes(),
                         page.numbers(series).1,
-                        &column,
+                        (&column.times, &column.values),
                     )?;
                 }
             }

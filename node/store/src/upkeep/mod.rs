@@ -5,6 +5,8 @@ mod merge;
 mod policy;
 mod scrub;
 
+pub(crate) use policy::has_left_window;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use twinmon_model::{Clock, Day, TimeRange, Timestamp};
@@ -15,8 +17,8 @@ use self::{
     scrub::Scrub,
 };
 use crate::{
-    Store, StoreError, catalogue::Catalogue, error::Result, read::Source, segment::Segment,
-    shelf::Replaced,
+    Store, StoreError, catalogue::Catalogue, codec::Effort, error::Result, read::Source,
+    segment::Segment, shelf::Replaced,
 };
 
 /// The pause after a failure, so that a full disk is not filled again and again.
@@ -93,7 +95,7 @@ impl Store {
         let Some(span) = self.writing.lock().closed.pop_front() else { return Ok(false) };
         let seal = || {
             let names = (span.servers(), span.range());
-            let segment = self.write_segment(names, false, |writer| span.seal(writer))?;
+            let segment = self.write_segment(names, Effort::Least, |writer| span.seal(writer))?;
             let noted = match span.is_damaged() {
                 true => self.record_loss(Source::Open(span.clone()).loss()),
                 false => Ok(()),

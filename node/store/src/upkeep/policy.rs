@@ -22,6 +22,11 @@ const VERY_QUIET: Duration = Duration::from_secs(120);
 /// A merge of so few samples takes about a second.
 const CHEAP_SAMPLES: u64 = 30_000_000;
 
+/// Whether `day` belongs in history.
+pub(crate) fn has_left_window(day: Day, now: Timestamp) -> bool {
+    day.range().to.plus(WINDOW) < now
+}
+
 pub(super) enum Job {
     Merge { segments: Vec<Arc<Segment>>, is_final: bool },
     MoveToHistory(Arc<Segment>),
@@ -39,7 +44,7 @@ impl DayState<'_> {
     pub(super) fn next_job(&self, is_settling: bool) -> Option<Job> {
         let end = self.day.range().to;
         let is_complete = is_settling || (end < self.now && self.quiet >= QUIET);
-        let is_leaving = is_complete && end.plus(WINDOW) < self.now;
+        let is_leaving = is_complete && has_left_window(self.day, self.now);
         let mut by_size = self.segments.to_vec();
         by_size.sort_by_key(|segment| segment.summary.samples);
 
