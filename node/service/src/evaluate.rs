@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use twinmon_model::{AttributeRef, Column, Sample, Selection, Server, TimeRange};
-use twinmon_query::{Budget, Page, QueryError, Reader, Storage, Task};
+use twinmon_query::{BRIEF, Budget, Page, QueryError, Reader, Storage, Task, contain, run};
 use twinmon_store::Store;
 use twinmon_wire::{CallError, FRAME_BYTES_MAX, call::Evaluate};
 
@@ -15,13 +15,21 @@ const EVALUATION_BYTES_MAX: usize = FRAME_BYTES_MAX - 1024;
 impl Service {
     pub(crate) async fn evaluate(&self, call: Evaluate) -> Result<Vec<u8>, CallError> {
         let (known, pair) = self.place_at(call.routed_by).await?;
-        let (store, budget) =
-            (self.store.clone(), Budget::new(Duration::from_millis(call.timeout_ms)));
-        let served = twinmon_query::run(&budget, move |budget| {
+        let store = self.store.clone();
+        let serve = move |budget: &Budget| {
             let place = (&known.topology, pair);
             Task::serve(&call.task, &Stored(&*store), place, EVALUATION_BYTES_MAX, budget)
-        });
-        served.await.map_err(|error| match error {
+        };
+        if call.is_small {
+            // Tried here, but so briefly that a wrong guess cannot hold up writes.
+            let brief = Budget::new(BRIEF);
+            match contain(|| serve(&brief)) {
+                Ok(outcome) if !brief.remaining().is_zero() => return Ok(outcome),
+                _ => {}
+            }
+        }
+        let budget = Budget::new(Duration::from_millis(call.timeout_ms));
+        run(&budget, serve).await.map_err(|error| match error {
             QueryError::Internal(_) => CallError::Failed(error.to_string()),
             _ => CallError::Overloaded(error.to_string()),
         })

@@ -1,10 +1,13 @@
 //! A twinmon node: the Node trait over a store and a query engine.
 
+mod compare;
 mod evaluate;
+mod healing;
 mod identity;
 mod metrics;
 mod pages;
 mod records;
+mod routing;
 mod service;
 mod workers;
 

@@ -103,6 +103,7 @@ impl Metrics {
 impl Service {
     /// Adds the self-metrics of the node and its store to `registry`.
     pub fn register_metrics(&self, registry: &Registry) -> prometheus::Result<()> {
+        self.healer.register_metrics(registry)?;
         let metrics = &self.metrics;
         let gauge = |(name, help, _): &(&str, &str, _)| prometheus::IntGauge::new(*name, *help);
         let gauges = STORE_GAUGES.iter().map(gauge).collect::<Result<_, _>>()?;

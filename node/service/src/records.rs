@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use twinmon_model::{Record, Records, Topology};
 use twinmon_wire::{
     CallError, Credentials, Dial, Node,
-    call::{CompareRecords, Ping, PutRecords, RecordDifference},
+    call::{CompareRecords, GetCredential, Ping, PutRecords, RecordDifference},
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -58,6 +58,10 @@ impl Known {
         Topology::records_in(&self.records).cloned().collect()
     }
 
+    pub(crate) fn credential(&self, name: &str) -> Vec<Record> {
+        Credentials::record_of(name, &self.records).into_iter().collect()
+    }
+
     pub(crate) fn compare(&self, fingerprints: &[u64]) -> RecordDifference {
         let differs = |&at: &usize| fingerprints.get(at) != self.fingerprints.get(at);
         let buckets: Vec<_> = (0..BUCKETS).filter(differs).collect();
@@ -77,10 +81,20 @@ impl Service {
     }
 
     /// Stores `news`, unless it would leave the node without a valid topology.
-    pub(crate) async fn put_records(&self, mut news: Vec<Record>) -> Result<(), CallError> {
+    pub(crate) async fn put_records(&self, news: Vec<Record>) -> Result<(), CallError> {
+        self.put_records_if(news, |_, _| Ok(())).await
+    }
+
+    /// Like [`Self::put_records`], if `check` passes. No record changes between the two.
+    pub(crate) async fn put_records_if(
+        &self,
+        mut news: Vec<Record>,
+        check: impl FnOnce(&Known, &[Record]) -> Result<(), CallError>,
+    ) -> Result<(), CallError> {
         news.iter().try_for_each(check_size)?;
         let turn = self.recording.clone().lock_owned().await;
         let (before, known) = (self.known(), self.known.clone());
+        check(&before, &news)?;
         news.retain(|record| before.records.is_news(record));
         if news.is_empty() {
             return Ok(());
@@ -144,7 +158,12 @@ impl Service {
 
     async fn exchange(&self, node: &dyn Node) -> Result<(), CallError> {
         // A ping gives up on a dead connection within seconds; other calls would wait.
-        node.ask(Ping).await?;
+        let pinged = node.ask(Ping).await;
+        if let Err(CallError::Denied(_)) = pinged {
+            // This node may have been replaced, which it could learn in no other way.
+            self.put_records(node.ask(GetCredential(self.name.clone())).await?).await?;
+        }
+        pinged?;
         let known = self.known();
         let difference = node.ask(CompareRecords(known.fingerprints.clone())).await?;
         let theirs: Records = difference.records.iter().cloned().collect();

@@ -34,6 +34,7 @@ pub struct Service {
     pub(crate) recording: Arc<tokio::sync::Mutex<()>>,
     pub(crate) metrics: Metrics,
     pub(crate) identity: Mutex<Vec<PathBuf>>,
+    pub(crate) healer: crate::healing::Healer,
     missed: Mutex<Option<Missed>>,
     started: Instant,
 }
@@ -77,6 +78,7 @@ impl Service {
             recording,
             metrics,
             identity,
+            healer: Default::default(),
             missed,
             started,
         }))
@@ -117,14 +119,16 @@ impl Service {
                 Reply::ReportMissed(())
             }
             Request::ReadPage(page) => {
-                self.check_routing(page.routed_by)?;
-                let read = self.workers.read(move |store, cancel| read_page(store, &page, cancel));
+                let held = self.holding(page.routed_by, page.selection.range).await?;
+                let read =
+                    self.workers.read(move |store, cancel| read_page(store, &page, &held, cancel));
                 Reply::ReadPage(read.await?)
             }
             Request::DigestPage(DigestPage(page)) => {
-                self.check_routing(page.routed_by)?;
-                let read =
-                    self.workers.read(move |store, cancel| digest_page(store, &page, cancel));
+                let held = self.holding(page.routed_by, page.selection.range).await?;
+                let read = self
+                    .workers
+                    .read(move |store, cancel| digest_page(store, &page, &held, cancel));
                 Reply::DigestPage(read.await?)
             }
             Request::GetStatus(_) => Reply::GetStatus(self.status().await?),
@@ -136,9 +140,10 @@ impl Service {
             }
             Request::PutRecords(records) => Reply::PutRecords(self.put_records(records.0).await?),
             Request::ListLabels(ListLabels { selection, query, routed_by }) => {
-                self.check_routing(routed_by)?;
-                let list =
-                    move |store: &Store, _: &_| Ok(store.labels(&selection, &|_| true, &query));
+                let held = self.holding(routed_by, selection.range).await?;
+                let list = move |store: &Store, _: &_| {
+                    Ok(store.labels(&selection, &|server| held.serves(server), &query))
+                };
                 Reply::ListLabels(self.workers.read(list).await?)
             }
             Request::GetRetention(_) => Reply::GetRetention(retention(&self.known().records)),
@@ -152,6 +157,17 @@ impl Service {
             }
             Request::GetIdentity(_) => Reply::GetIdentity(self.identity()?),
             Request::Evaluate(call) => Reply::Evaluate(self.evaluate(call).await?.into()),
+            Request::SwapRings(swap) => Reply::SwapRings(self.swap_rings(swap).await?),
+            Request::GetOutline(call) => Reply::GetOutline(self.outline(call).await?),
+            Request::GetDigests(call) => Reply::GetDigests(self.digests(call).await?),
+            Request::ReadSamples(call) => Reply::ReadSamples(self.read_samples(call).await?),
+            Request::StoreSamples(call) => Reply::StoreSamples(self.store_samples(call.0).await?),
+            Request::StoreSegment(call) => Reply::StoreSegment(self.store_segment(call).await?),
+            Request::InheritLoss(call) => Reply::InheritLoss(self.inherit_loss(call).await?),
+            Request::AcceptLoss(_) => Reply::AcceptLoss(self.accept_loss().await?),
+            Request::VerifyChecksums(_) => Reply::VerifyChecksums(self.verify().await?),
+            Request::CatchUp(_) => Reply::CatchUp(self.catch_up().await?),
+            Request::GetCredential(call) => Reply::GetCredential(self.known().credential(&call.0)),
             Request::Settle(_) => {
                 Reply::Settle(self.workers.run(|store| store.settle().map_err(refusal)).await?)
             }
@@ -160,12 +176,17 @@ impl Service {
 
     async fn status(&self) -> Result<NodeStatus, CallError> {
         let store = self.workers.run(|store| Ok(store.status())).await?;
+        let memory = <procfs::Meminfo as procfs::Current>::current().ok();
         Ok(NodeStatus {
+            now: self.store.now(),
+            memory_free_bytes: memory.as_ref().and_then(|all| all.mem_available).unwrap_or(0),
+            memory_total_bytes: memory.map_or(0, |all| all.mem_total),
             name: self.name.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             uptime_seconds: self.started.elapsed().as_secs(),
             topology: self.known().topology.version(),
             missed: *self.missed.lock(),
+            healing: self.healer.status.lock().clone(),
             store,
         })
     }
@@ -182,6 +203,8 @@ impl Node for Service {
         let started = Instant::now();
         let outcome = self.workers.write(batch).await;
         self.metrics.count_write(&outcome, started.elapsed());
+        // A repair that began once this node knew of a change may have missed the batch.
+        self.check_routing(routed_by)?;
         outcome
     }
 

@@ -55,6 +55,20 @@ impl Store {
         self.losses.lock().iter().map(|loss| loss.range.unwrap_or(TimeRange::ALL)).collect()
     }
 
+    /// The damage, found or recorded, for which samples may be missing inside `range`.
+    pub fn unreadable(&self, range: TimeRange) -> Vec<String> {
+        let suspects = self.sources(range).into_iter().filter(|source| source.is_suspect());
+        let mut all: Vec<Loss> = suspects.map(|source| source.loss()).collect();
+        all.extend(self.losses.lock().iter().cloned());
+        all.retain(|loss| loss.range.is_none_or(|lost| lost.intersect(range).is_some()));
+        all.into_iter().map(Loss::into_text).collect()
+    }
+
+    /// Remembers that `name`, on which this store depends, has lost samples inside `range`.
+    pub fn note_loss(&self, name: &str, range: TimeRange) -> Result<()> {
+        self.record_loss(Loss::of(name, range))
+    }
+
     /// Forgets the losses inside `range`, once its samples have been fetched again.
     pub fn forget_damage(&self, range: TimeRange) -> Result<()> {
         let mut losses = self.losses.lock();

@@ -1,34 +1,44 @@
 //! The topology: the pairs, their nodes, and the rings that assign servers to them.
 //!
-//! It is derived from three kinds of record, each holding JSON: `pair/NAME` ([`PairState`]),
-//! `node/NAME` ([`Member`]) and `ring/NUMBER` ([`RingPlan`]).
+//! It is derived from two kinds of record, each holding JSON: `rings` ([`Layout`]) and `node/NAME`
+//! ([`Member`]). The record of a node whose pair is in no ring means nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
-    INSTANCE_LABEL, Minute, Record, Records, Ring, Selection, Server, Timestamp, WEIGHT_MAX,
+    INSTANCE_LABEL, Layout, Minute, Record, Records, Ring, RingPlan, Selection, Server, Stage,
+    TimeRange, Timestamp, WEIGHT_MAX, layout::LAYOUT_KEY,
 };
 
-const PAIR_PREFIX: &str = "pair/";
 const NODE_PREFIX: &str = "node/";
-const RING_PREFIX: &str = "ring/";
 
 /// Who holds which servers, and when.
 #[derive(Clone, Debug)]
 pub struct Topology {
     version: TopologyVersion,
+    layout: Layout,
     pairs: Vec<Pair>,
     /// The rings in force, each from its minute to the next one's. The first is from minute 0.
     rings: Vec<(Minute, Ring)>,
-    /// The newest ring, while a pair is expanding or draining: written to, but not yet read from.
+    /// During a change, its first minute and the one of its two rings that is only written to.
     pending: Option<(Minute, Ring)>,
 }
 
 /// Grows with every change to a topology, so whoever holds a smaller one has missed something.
+///
+/// The upper half is the layout's stamp and the lower the sum of the nodes' stamps, so that no news
+/// of a node can make up for a missed ring.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TopologyVersion(pub u64);
+pub struct TopologyVersion(pub u128);
+
+impl TopologyVersion {
+    /// The part that tells layouts apart. Where it is equal, so are pairs, owners and heirs.
+    pub fn of_layout(self) -> u64 {
+        (self.0 >> 64) as u64
+    }
+}
 
 /// A position in [`Topology::pairs`]. It means nothing in another topology.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,16 +59,14 @@ pub struct Pair {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PairState {
-    /// The newest ring brings it in, and is not yet read from.
+    /// The newest ring brings it in, and is not yet promoted.
     Expanding,
     /// It serves its share.
     Working,
-    /// The newest ring leaves it out, and is not yet read from.
+    /// The newest ring leaves it out, and is not yet promoted.
     Draining,
     /// It serves only the minutes of earlier rings.
     Drained,
-    /// Its minutes are abandoned, and it is no longer asked anything.
-    Forgotten,
 }
 
 /// One node of a pair.
@@ -74,69 +82,73 @@ pub struct Member {
     pub enabled: bool,
 }
 
-/// A ring as it is recorded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RingPlan {
-    /// The first minute that it applies to.
-    pub from: Minute,
-    /// The weight of each of its pairs, by name.
-    pub weights: BTreeMap<String, u32>,
-}
-
 impl Topology {
     /// The topology that `records` describe.
     pub fn from_records(records: &Records) -> Result<Self, TopologyError> {
         let members = parse::<Member>(records, NODE_PREFIX)?;
+        let layout = parse::<Layout>(records, LAYOUT_KEY)?.into_iter().next().unwrap_or_default();
         let mut pairs = Vec::new();
-        for (name, state) in parse::<PairState>(records, PAIR_PREFIX)? {
-            let nodes = members.iter().map(|(_, member)| member).filter(|node| node.pair == name);
-            let nodes: Vec<_> = nodes.cloned().collect();
+        for name in layout.pairs() {
+            let mut nodes: Vec<_> =
+                members.iter().filter(|node| node.pair == name).cloned().collect();
             if !(1..=2).contains(&nodes.len()) {
                 return Err(TopologyError(format!("pair {name} has {} nodes", nodes.len())));
             }
-            pairs.push(Pair { name: name.to_owned(), state, nodes });
+            // Two commands that raced have each disabled one. A pair is never left with none.
+            if nodes.iter().all(|node| !node.enabled) {
+                nodes.iter_mut().for_each(|node| node.enabled = true);
+            }
+            pairs.push(Pair { name: name.to_owned(), state: layout.state(name), nodes });
         }
         let mut rings = Vec::new();
-        for (_, plan) in parse::<RingPlan>(records, RING_PREFIX)? {
+        for plan in &layout.rings {
             rings.push((plan.from, plan.ring(&pairs)?));
         }
-        let changing = pairs
-            .iter()
-            .any(|pair| matches!(pair.state, PairState::Expanding | PairState::Draining));
-        let ordered = rings.is_sorted_by_key(|(from, _)| *from);
-        let pending = rings.pop_if(|_| changing);
+        let ordered = rings.is_sorted_by(|(earlier, _), (later, _)| earlier < later);
+        let pending = match (layout.stage, &rings[..]) {
+            (None, _) => None,
+            (Some(Stage::Switched), [.., (_, old), (from, _)]) => Some((*from, old.clone())),
+            (Some(_), _) => rings.pop(),
+        };
         if !ordered || rings.first().is_none_or(|(from, _)| *from != Minute(0)) {
             return Err(TopologyError("its rings do not cover all of time in order".into()));
         }
-        let stamps = Self::records_in(records).map(|record| record.stamp.0.max(1) as u64);
-        let version = TopologyVersion(stamps.fold(0, u64::saturating_add));
-        Ok(Self { version, pairs, rings, pending })
+        let sum = |prefix| {
+            let stamps = records.under(prefix).map(|record| record.stamp.0.max(1) as u64);
+            u128::from(stamps.fold(0, u64::saturating_add))
+        };
+        let version = TopologyVersion(sum(LAYOUT_KEY) << 64 | sum(NODE_PREFIX));
+        Ok(Self { version, layout, pairs, rings, pending })
     }
 
     /// The records of a new cluster: working pairs, given as names and addresses, on one ring.
     pub fn found(pairs: &[(String, Vec<String>)], now: Timestamp) -> Vec<Record> {
-        let (mut records, none) = (Vec::new(), Records::default());
-        for (pair, addresses) in pairs {
-            records.push(PairState::Working.draft(pair, &none, now));
-            for (side, address) in ["a", "b"].into_iter().zip(addresses) {
-                let (name, address) = (format!("{pair}-{side}"), address.clone());
-                let member = Member { name, pair: pair.clone(), address, enabled: true };
-                records.push(member.draft(&none, now));
-            }
-        }
+        let none = Records::default();
+        let members = pairs.iter().flat_map(|(pair, addresses)| Member::twins(pair, addresses));
         let weights = pairs.iter().map(|(pair, _)| (pair.clone(), 1)).collect();
-        records.push(RingPlan { from: Minute(0), weights }.draft(0, &none, now));
-        records
+        let rings = vec![RingPlan { from: Minute(0), weights }];
+        let layout = Layout { rings, ..Layout::default() }.draft(&none);
+        members.map(|member| member.draft(&none, now)).chain([layout]).collect()
     }
 
     /// Those of `records` that describe the topology. Any credential may see them.
     pub fn records_in(records: &Records) -> impl Iterator<Item = &Record> {
-        [NODE_PREFIX, PAIR_PREFIX, RING_PREFIX].into_iter().flat_map(|prefix| records.under(prefix))
+        records.under(NODE_PREFIX).chain(records.under(LAYOUT_KEY))
     }
 
-    /// The sum of its records' stamps.
+    /// How new it is.
     pub fn version(&self) -> TopologyVersion {
         self.version
+    }
+
+    /// Its rings as they are recorded.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The pair called `name`.
+    pub fn pair_id(&self, name: &str) -> Option<PairId> {
+        self.pairs.iter().position(|pair| pair.name == name).map(PairId)
     }
 
     /// Every pair, by name.
@@ -149,10 +161,9 @@ impl Topology {
         &self.pairs[id.0]
     }
 
-    /// The nodes of every pair that is not forgotten.
+    /// The nodes of every pair.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
-        let present = self.pairs.iter().filter(|pair| pair.state != PairState::Forgotten);
-        present.flat_map(|pair| &pair.nodes)
+        self.pairs.iter().flat_map(|pair| &pair.nodes)
     }
 
     /// The node called `name`.
@@ -175,31 +186,40 @@ impl Topology {
         self.ring(minute).owner(server)
     }
 
-    /// The pair that will take over from [`Self::owner`], and meanwhile gets a copy of each write.
+    /// The other pair that gets each write while `server` moves between it and [`Self::owner`].
     pub fn heir(&self, server: &Server, minute: Minute) -> Option<PairId> {
         let (_, ring) = self.pending.as_ref().filter(|(from, _)| *from <= minute)?;
         Some(ring.owner(server)).filter(|&heir| heir != self.owner(server, minute))
     }
 
+    /// Whether a write must reach the [heir](Self::heir) before it is acknowledged.
+    pub fn needs_heirs(&self) -> bool {
+        matches!(self.layout.stage, Some(Stage::Closing | Stage::Switched))
+    }
+
     /// The minutes from which on a server's owner or heir may differ, ascending from minute 0.
     pub fn boundaries(&self) -> impl Iterator<Item = Minute> {
-        self.rings.iter().chain(&self.pending).map(|(from, _)| *from)
+        self.layout.rings.iter().map(|ring| ring.from)
+    }
+
+    /// The rings that `range` is read by, each with its first minute. There is at least one.
+    pub(crate) fn rings_in(&self, range: TimeRange) -> &[(Minute, Ring)] {
+        let begun = |minute| self.rings.partition_point(|(from, _)| *from <= minute);
+        let (first, last) = (begun(range.from.minute()), begun(range.to.minute()));
+        &self.rings[first - 1..last.max(first)]
     }
 
     /// The pairs that a read of `selection` needs.
     pub fn pairs_for(&self, selection: &Selection) -> BTreeSet<PairId> {
-        let (first, last) = (selection.range.from.minute(), selection.range.to.minute());
-        let later = self.rings.iter().filter(|(from, _)| first < *from && *from <= last);
         let servers = named_servers(selection);
         let mut needed = BTreeSet::new();
-        for ring in later.map(|(_, ring)| ring).chain([self.ring(first)]) {
+        for (_, ring) in self.rings_in(selection.range) {
             let all = (0..self.pairs.len()).map(PairId);
             match &servers {
                 Some(servers) => needed.extend(servers.iter().map(|server| ring.owner(server))),
                 None => needed.extend(all.filter(|&pair| ring.share(pair) > 0.0)),
             }
         }
-        needed.retain(|&pair| self.pair(pair).state != PairState::Forgotten);
         needed
     }
 }
@@ -215,26 +235,38 @@ fn named_servers(selection: &Selection) -> Option<Vec<Server>> {
     Some(servers)
 }
 
-fn parse<'a, T: DeserializeOwned>(
-    records: &'a Records,
-    prefix: &'a str,
-) -> Result<Vec<(&'a str, T)>, TopologyError> {
+fn parse<T: DeserializeOwned>(records: &Records, prefix: &str) -> Result<Vec<T>, TopologyError> {
     let present = records.under(prefix).filter_map(|one| Some((&one.key, one.value.as_ref()?)));
-    let read = |(key, value): (&'a String, &String)| match serde_json::from_str(value) {
-        Ok(parsed) => Ok((&key[prefix.len()..], parsed)),
-        Err(error) => Err(TopologyError(format!("the record {key}: {error}"))),
+    let read = |(key, value): (&String, &String)| {
+        serde_json::from_str(value)
+            .map_err(|error| TopologyError(format!("the record {key}: {error}")))
     };
     present.map(read).collect()
 }
 
-impl PairState {
-    /// The record that puts `pair` into this state.
-    pub fn draft(self, pair: &str, records: &Records, now: Timestamp) -> Record {
-        records.draft_json(&format!("{PAIR_PREFIX}{pair}"), &self, now)
+impl fmt::Display for PairState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }
 
 impl Member {
+    /// The nodes of a new `pair`, at one or two `addresses`.
+    pub fn twins(pair: &str, addresses: &[String]) -> Vec<Self> {
+        let member = |(side, address): (&str, &String)| Self {
+            name: format!("{pair}-{side}"),
+            pair: pair.to_owned(),
+            address: address.clone(),
+            enabled: true,
+        };
+        ["a", "b"].into_iter().zip(addresses).map(member).collect()
+    }
+
+    /// Every node that has a readable record, those of pairs that have left too.
+    pub fn recorded(records: &Records) -> Vec<Self> {
+        parse(records, NODE_PREFIX).unwrap_or_default()
+    }
+
     /// The record that describes this node.
     pub fn draft(&self, records: &Records, now: Timestamp) -> Record {
         records.draft_json(&format!("{NODE_PREFIX}{}", self.name), self, now)
@@ -242,11 +274,6 @@ impl Member {
 }
 
 impl RingPlan {
-    /// The record that makes this the ring `number`, counted from 0.
-    pub fn draft(&self, number: u32, records: &Records, now: Timestamp) -> Record {
-        records.draft_json(&format!("{RING_PREFIX}{number:06}"), self, now)
-    }
-
     fn ring(&self, pairs: &[Pair]) -> Result<Ring, TopologyError> {
         let mut weighted = Vec::new();
         for (name, &weight) in &self.weights {
@@ -270,62 +297,91 @@ pub struct TopologyError(String);
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Matcher, Selector, TimeRange};
+    use crate::{Column, Matcher, Sample, Selector};
 
     const NOW: Timestamp = Timestamp(1000);
     const OLD: PairId = PairId(1);
     const NEW: PairId = PairId(0);
 
     /// The pair `old`, joined from minute 100 by the pair `new`.
-    fn grown(state: PairState) -> Topology {
+    fn grown_records(stage: Option<Stage>) -> Records {
         let pair = |name: &str| (name.to_owned(), vec![format!("{name}:1"), format!("{name}:2")]);
         let mut records: Records =
             Topology::found(&[pair("old"), pair("new")], NOW).into_iter().collect();
-        for (number, from, names) in [(0, 0, &["old"][..]), (1, 100, &["old", "new"])] {
-            let weights = names.iter().map(|&name| (name.to_owned(), 1)).collect();
-            records.apply(RingPlan { from: Minute(from), weights }.draft(number, &records, NOW));
-        }
-        records.apply(PairState::Expanding.draft("new", &records, NOW));
-        if state != PairState::Expanding {
-            records.apply(state.draft("new", &records, NOW));
-        }
-        Topology::from_records(&records).unwrap()
+        let rings = vec![RingPlan { from: Minute(0), weights: [("old".into(), 1)].into() }];
+        let mut layout = Layout { rings, ..Layout::default() };
+        layout.begin("new", Some(1), Minute(100));
+        records.apply(Layout { stage, ..layout }.draft(&records));
+        records
+    }
+
+    fn grown(stage: Option<Stage>) -> Topology {
+        Topology::from_records(&grown_records(stage)).unwrap()
     }
 
     fn moving_server() -> Server {
-        let working = grown(PairState::Working);
+        let working = grown(None);
         let mut servers = (0..).map(|at| Server::new(&format!("s{at}")).unwrap());
         servers.find(|server| working.owner(server, Minute(100)) == NEW).unwrap()
     }
 
     #[test]
-    fn a_new_pair_is_heir_until_it_works_and_never_owns_earlier_minutes() {
-        let (expanding, working) = (grown(PairState::Expanding), grown(PairState::Working));
+    fn each_stage_has_its_owner_and_heir_and_earlier_minutes_never_move() {
         let server = moving_server();
-        let place = |topology: &Topology, minute| {
-            (topology.owner(&server, Minute(minute)), topology.heir(&server, Minute(minute)))
+        for (stage, expected, needs_heirs) in [
+            (Some(Stage::Copying), (OLD, Some(NEW)), false),
+            (Some(Stage::Closing), (OLD, Some(NEW)), true),
+            (Some(Stage::Switched), (NEW, Some(OLD)), true),
+            (None, (NEW, None), false),
+        ] {
+            let topology = grown(stage);
+            let place = |at| (topology.owner(&server, at), topology.heir(&server, at));
+            assert_eq!([place(Minute(99)), place(Minute(100))], [(OLD, None), expected]);
+            assert_eq!(topology.needs_heirs(), needs_heirs);
+        }
+    }
+
+    #[test]
+    fn news_of_a_node_does_not_make_up_for_a_missed_ring() {
+        let (mut one, topology) = (grown_records(None), grown(None));
+        let mut other = one.clone();
+        one.apply(topology.layout().draft(&one));
+        other.apply(topology.pair(OLD).nodes[0].draft(&other, Timestamp(i64::MAX)));
+        let [one, other] = [one, other].map(|all| Topology::from_records(&all).unwrap().version());
+        assert!(topology.version() < other && other < one);
+    }
+
+    #[test]
+    fn a_pair_serves_only_its_own_minutes() {
+        let server = moving_server();
+        let served = |stage, pair, first| {
+            let holding =
+                grown(stage).holding(pair, TimeRange::minutes(Minute(first), Minute(102)));
+            let sample = |minute| Sample::new(Minute(minute).start(), 1.0);
+            let held = (first..102).filter(|_| holding.serves(&server));
+            let mut column: Column = held.map(sample).collect();
+            holding.trim(&server, &mut column);
+            Vec::from_iter(column.iter().map(|sample| sample.minute().0))
         };
-        assert_eq!(
-            [place(&expanding, 99), place(&expanding, 100)],
-            [(OLD, None), (OLD, Some(NEW))]
-        );
-        assert_eq!([place(&working, 99), place(&working, 100)], [(OLD, None), (NEW, None)]);
-        assert!(expanding.version() < working.version());
+        assert_eq!([served(None, OLD, 98), served(None, NEW, 98)], [[98, 99], [100, 101]]);
+        assert!(served(None, OLD, 100).is_empty());
+        assert_eq!(served(Some(Stage::Closing), OLD, 99), [99, 100, 101]);
+        assert!(served(Some(Stage::Closing), NEW, 99).is_empty());
     }
 
     #[test]
     fn a_read_needs_only_the_pairs_that_own_its_servers_and_minutes() {
-        let needed = |state, selector: &Selector, first, end| {
+        let needed = |stage, selector: &Selector, first, end| {
             let range = TimeRange::minutes(Minute(first), Minute(end));
-            Vec::from_iter(grown(state).pairs_for(&Selection::new(selector.clone(), range)))
+            Vec::from_iter(grown(stage).pairs_for(&Selection::new(selector.clone(), range)))
         };
         let all = Selector::default();
         let one = Selector(vec![Matcher::equal(INSTANCE_LABEL, moving_server().instance())]);
-        assert_eq!(needed(PairState::Expanding, &all, 0, 200), [OLD]);
-        assert_eq!(needed(PairState::Working, &all, 0, 100), [OLD]);
-        assert_eq!(needed(PairState::Working, &all, 100, 200), [NEW, OLD]);
-        assert_eq!(needed(PairState::Working, &one, 100, 200), [NEW]);
-        assert_eq!(needed(PairState::Working, &one, 99, 200), [NEW, OLD]);
+        assert_eq!(needed(Some(Stage::Copying), &all, 0, 200), [OLD]);
+        assert_eq!(needed(None, &all, 0, 100), [OLD]);
+        assert_eq!(needed(None, &all, 100, 200), [NEW, OLD]);
+        assert_eq!(needed(None, &one, 100, 200), [NEW]);
+        assert_eq!(needed(None, &one, 99, 200), [NEW, OLD]);
     }
 
     #[test]

@@ -12,6 +12,7 @@ use twinmon_model::{
     Timestamp, TopologyVersion,
 };
 
+pub use crate::compare::*;
 use crate::{CallError, Page, Role};
 
 /// A kind of request, which knows the type of its reply.
@@ -88,6 +89,17 @@ calls! {
     ReadSegment -> Bytes, Some(Role::Node);
     GetIdentity -> BTreeMap<String, String>, Some(Role::Admin);
     Evaluate -> Bytes, Some(Role::Read);
+    SwapRings -> (), Some(Role::Node);
+    GetOutline -> Outline, Some(Role::Read);
+    GetDigests -> Vec<DigestRow>, Some(Role::Read);
+    ReadSamples -> Page, Some(Role::Read);
+    StoreSamples -> twinmon_model::Receipt, Some(Role::Node);
+    StoreSegment -> u64, Some(Role::Node);
+    InheritLoss -> (), Some(Role::Node);
+    AcceptLoss -> (), Some(Role::Admin);
+    VerifyChecksums -> (), Some(Role::Node);
+    CatchUp -> (), Some(Role::Read);
+    GetCredential -> Vec<Record>, Some(Role::Node);
 }
 
 /// Asks for a sign of life, which a node gives at once however busy its store is.
@@ -163,10 +175,18 @@ pub struct NodeStatus {
     pub version: String,
     /// How long it has been running.
     pub uptime_seconds: u64,
+    /// What its clock shows.
+    pub now: Timestamp,
+    /// The memory that its machine could still give out, or 0 if that is not known.
+    pub memory_free_bytes: u64,
+    /// The memory of its machine, or 0 if that is not known.
+    pub memory_total_bytes: u64,
     /// The topology that it knows.
     pub topology: TopologyVersion,
     /// What clients have said it lacks, and healing has not yet taken on.
     pub missed: Option<Missed>,
+    /// How its healing is going.
+    pub healing: Healing,
     /// What its store holds.
     pub store: StoreStatus,
 }
@@ -236,8 +256,20 @@ pub struct GetIdentity;
 pub struct Evaluate {
     /// What to evaluate, and on which of the pair's servers.
     pub task: Bytes,
+    /// Whether it is likely done sooner than a query thread wakes.
+    pub is_small: bool,
     /// When to give up.
     pub timeout_ms: u64,
     /// The topology by which the node was chosen.
     pub routed_by: TopologyVersion,
+}
+
+/// Stores the records of a ring change, provided that the node's topology is still `parent`.
+/// Otherwise the answer is [`CallError::Stale`], unless the node has these very records.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SwapRings {
+    /// The topology that the change was planned on.
+    pub parent: TopologyVersion,
+    /// The new layout, and what goes with it.
+    pub records: Vec<Record>,
 }

@@ -118,6 +118,12 @@ impl Credentials {
         records.draft(&format!("{PREFIX}{name}"), None, now)
     }
 
+    /// The record of the credential `name`, be it a revocation.
+    pub fn record_of(name: &str, records: &Records) -> Option<Record> {
+        let key = format!("{PREFIX}{name}");
+        records.under(&key).next().filter(|record| record.key == key).cloned()
+    }
+
     /// Whose HTTP token `token` is. Only hashes are compared, so timing tells nothing of a token.
     pub fn check_token(&self, token: &str) -> Option<Credential> {
         self.by_token.get(&sha256(token.as_bytes())).cloned()

@@ -3,6 +3,7 @@
 mod access;
 mod authority;
 pub mod call;
+mod compare;
 mod credential;
 mod node;
 mod page;

@@ -1,8 +1,13 @@
 //! `twinmon cluster init`.
 
-use std::{collections::HashSet, io::Write, path::PathBuf};
+use std::{
+    collections::HashSet,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::ensure;
+use twinmon_model::WEIGHT_MAX;
 use twinmon_wire::host_of;
 
 use crate::directory::found_cluster;
@@ -17,9 +22,12 @@ pub struct Args {
     /// A pair, with the QUIC addresses of its twins. Repeat it for more pairs
     #[arg(long = "pair", value_name = "NAME=HOST:PORT,HOST:PORT", required = true, value_parser = parse_pair)]
     pairs: Vec<(String, Vec<String>)>,
+    /// A pair's share of the servers is its part of the sum of the weights [default: 1]
+    #[arg(long = "weight", value_name = "NAME=WEIGHT", value_parser = parse_weight)]
+    weights: Vec<(String, u32)>,
 }
 
-pub fn run(Args { directory, pairs }: &Args) -> anyhow::Result<()> {
+pub fn run(Args { directory, pairs, weights }: &Args) -> anyhow::Result<()> {
     let (mut names, mut taken, mut addresses) = (HashSet::new(), HashSet::new(), Vec::new());
     for (name, twins) in pairs {
         ensure!(names.insert(name), "the pair {name} is given twice");
@@ -29,11 +37,12 @@ pub fn run(Args { directory, pairs }: &Args) -> anyhow::Result<()> {
         }
     }
     for name in names.iter().flat_map(|pair| [format!("{pair}-a"), format!("{pair}-b")]) {
-        let path = directory.join(name);
-        let occupied = path.read_dir().is_ok_and(|mut inside| inside.next().is_some());
-        ensure!(!occupied, "{} exists already and is not empty", path.display());
+        require_vacant(&directory.join(name))?;
     }
-    let nodes = found_cluster(directory, pairs, &addresses)?;
+    for (name, _) in weights {
+        ensure!(names.contains(name), "a weight is given for {name}, which is not a pair");
+    }
+    let nodes = found_cluster(directory, pairs, weights, &addresses)?;
     let mut report = String::new();
     for node in nodes {
         let path = directory.join(&node.access.name);
@@ -49,7 +58,22 @@ pub fn run(Args { directory, pairs }: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn parse_pair(text: &str) -> Result<(String, Vec<String>), String> {
+/// Requires that a node's directory can be made at `path`.
+pub fn require_vacant(path: &Path) -> anyhow::Result<()> {
+    let is_empty = path.read_dir().is_ok_and(|mut inside| inside.next().is_none());
+    ensure!(is_empty || !path.exists(), "{} exists already and is not empty", path.display());
+    Ok(())
+}
+
+fn parse_weight(text: &str) -> Result<(String, u32), String> {
+    let parts = text.split_once('=').and_then(|(name, weight)| Some((name, weight.parse().ok()?)));
+    match parts {
+        Some((name, weight @ 1..=WEIGHT_MAX)) => Ok((name.to_owned(), weight)),
+        _ => Err(format!("write a name and a number from 1 to {WEIGHT_MAX}: NAME=WEIGHT")),
+    }
+}
+
+pub fn parse_pair(text: &str) -> Result<(String, Vec<String>), String> {
     let parts = text.split_once('=').and_then(|(name, twins)| Some((name, twins.split_once(',')?)));
     let Some((name, (first, second))) = parts.filter(|(_, (_, second))| !second.contains(','))
     else {
@@ -63,12 +87,12 @@ fn parse_pair(text: &str) -> Result<(String, Vec<String>), String> {
              and does not start with `-`"
         ));
     }
-    for address in [first, second] {
-        if host_of(address)?.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified()) {
-            return Err(format!(
-                "nobody can reach a node at {address}; give its machine's address"
-            ));
-        }
+    Ok((name.to_owned(), vec![parse_address(first)?, parse_address(second)?]))
+}
+
+pub fn parse_address(address: &str) -> Result<String, String> {
+    if host_of(address)?.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_unspecified()) {
+        return Err(format!("nobody can reach a node at {address}; give its machine's address"));
     }
-    Ok((name.to_owned(), vec![first.to_owned(), second.to_owned()]))
+    Ok(address.to_owned())
 }

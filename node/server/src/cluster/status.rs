@@ -7,10 +7,13 @@ use indicatif::{HumanBytes, HumanCount};
 use serde::Serialize;
 use twinmon_client::{
     Client, Role,
-    call::{GetStatus, NodeStatus},
+    call::{GetRetention, GetStatus, NodeStatus},
 };
-use twinmon_model::{Member, Minute, Pair, PairId, PairState, Topology, format_duration};
+use twinmon_model::{Member, Minute, Pair, PairId, PairState, Stage, Topology, format_duration};
 
+use twinmon_rings::due_at;
+
+use super::{members::healing_remarks, rings::outlook};
 use crate::AccessArg;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,6 +38,19 @@ struct PairReport<'a> {
     state: PairState,
     /// Its fraction of the servers.
     share: f64,
+    /// What that becomes once the change under way is promoted.
+    next_share: f64,
+    weight: Option<u32>,
+    /// From when the ring that it is entering or leaving by applies.
+    from: Option<String>,
+    stage: Option<Stage>,
+    /// When that ring is promoted unasked.
+    finishes_at: Option<String>,
+    /// When a drained pair may be switched off.
+    serves_until: Option<String>,
+    /// What there is to say about its dates, and about what its nodes owe.
+    #[serde(skip)]
+    notes: Vec<String>,
     nodes: Vec<NodeReport<'a>>,
 }
 
@@ -51,10 +67,11 @@ struct NodeReport<'a> {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.access.connect(Role::Read)?;
     let topology = client.topology().await?;
+    let retention = client.ask_any(GetRetention).await?;
     let pairs = topology.pairs().iter().enumerate();
-    let pairs = pairs.filter(|(_, pair)| pair.state != PairState::Forgotten);
     let pairs =
-        join_all(pairs.map(|(at, pair)| ask_pair(&client, &topology, PairId(at), pair))).await;
+        join_all(pairs.map(|(at, pair)| ask_pair(&client, &topology, PairId(at), pair, retention)))
+            .await;
     client.close().await;
     let text = if args.json {
         serde_json::to_string_pretty(&ClusterReport { pairs })? + "\n"
@@ -69,10 +86,31 @@ async fn ask_pair<'a>(
     topology: &Topology,
     id: PairId,
     pair: &'a Pair,
+    retention: Duration,
 ) -> PairReport<'a> {
     let nodes = join_all(pair.nodes.iter().map(|member| ask_node(client, member))).await;
-    let share = topology.ring(Minute(u32::MAX)).share(id);
-    PairReport { name: &pair.name, state: pair.state, share, nodes }
+    let (layout, due) = (topology.layout(), due_at(topology, pair, retention));
+    let weights = layout.rings.last().map(|ring| &ring.weights);
+    let weight = weights.and_then(|weights| weights.get(&pair.name)).copied();
+    let total: u32 = weights.into_iter().flat_map(|weights| weights.values()).sum();
+    let is_changing = matches!(pair.state, PairState::Expanding | PairState::Draining);
+    let (change, date) = (layout.change().filter(|_| is_changing), due.map(|due| due.to_string()));
+    let owing = layout.owed.iter().filter(|owed| owed.pair == pair.name).map(|owed| {
+        format!("{}: was disabled during a promotion, and hands over once enabled", owed.node)
+    });
+    PairReport {
+        name: &pair.name,
+        state: pair.state,
+        share: topology.ring(Minute(u32::MAX)).share(id),
+        next_share: f64::from(weight.unwrap_or(0)) / f64::from(total),
+        weight,
+        from: change.map(|(_, ring)| ring.from.start().to_string()),
+        stage: change.and(layout.stage),
+        finishes_at: date.clone().filter(|_| is_changing),
+        serves_until: date.filter(|_| !is_changing),
+        notes: due.map(|_| outlook(topology, pair, retention)).into_iter().chain(owing).collect(),
+        nodes,
+    }
 }
 
 async fn ask_node<'a>(client: &Client, member: &'a Member) -> NodeReport<'a> {
@@ -87,18 +125,24 @@ async fn ask_node<'a>(client: &Client, member: &'a Member) -> NodeReport<'a> {
 }
 
 fn table(pairs: &[PairReport<'_>]) -> String {
-    let head = "PAIR STATE SHARE NODE ADDRESS HEALTH SERIES SAMPLES STORED FREE UPTIME VERSION";
+    let head = "PAIR STATE SHARE NODE ADDRESS HEALTH SERIES SAMPLES STORED DISK-FREE MEMORY-FREE UPTIME VERSION";
     let mut rows = vec![head.split(' ').map(str::to_owned).collect::<Vec<_>>()];
     let mut notes = String::new();
     for pair in pairs {
+        pair.notes.iter().for_each(|note| notes += &format!("\n{note}"));
         for node in &pair.nodes {
+            let is_healing = node.status.as_ref().is_some_and(|all| all.healing.pending.is_some());
             let health = match (node.enabled, node.up) {
                 (false, _) => "disabled",
+                (true, true) if is_healing => "healing",
                 (true, true) => "up",
                 (true, false) => "down",
             };
-            let state = format!("{:?}", pair.state).to_lowercase();
-            let share = format!("{:.0}%", 100.0 * pair.share);
+            let state = pair.state.to_string();
+            let mut share = format!("{:.0}%", 100.0 * pair.share);
+            if pair.next_share != pair.share {
+                share += &format!("->{:.0}%", 100.0 * pair.next_share);
+            }
             let row = [pair.name, &state, &share, node.name, node.address, health];
             let figures = node.status.iter().flat_map(figures);
             rows.push(row.map(str::to_owned).into_iter().chain(figures).collect());
@@ -115,12 +159,15 @@ fn table(pairs: &[PairReport<'_>]) -> String {
     rows.iter().map(line).collect::<String>() + &notes + end
 }
 
-fn figures(NodeStatus { store, uptime_seconds, version, .. }: &NodeStatus) -> [String; 6] {
+fn figures(
+    NodeStatus { store, memory_free_bytes, uptime_seconds, version, .. }: &NodeStatus,
+) -> [String; 7] {
     [
         HumanCount(store.series).to_string(),
         HumanCount(store.samples).to_string(),
         HumanBytes(store.open_bytes + store.sealed_bytes + store.history_bytes).to_string(),
         HumanBytes(store.disk_free_bytes).to_string(),
+        HumanBytes(*memory_free_bytes).to_string(),
         format_duration(Duration::from_secs(*uptime_seconds)),
         version.clone(),
     ]
@@ -132,7 +179,9 @@ fn remarks(node: &NodeReport<'_>) -> impl Iterator<Item = String> {
         let (samples, range) = (HumanCount(missed.samples), missed.range);
         format!("{name}: may lack {samples} samples from {} to {}", range.from, range.to)
     });
-    let damage = node.status.iter().flat_map(|status| &status.store.unreadable);
+    let damage = node.status.iter().flat_map(|status| {
+        status.store.unreadable.iter().cloned().chain(healing_remarks(&status.healing))
+    });
     node.error
         .clone()
         .into_iter()

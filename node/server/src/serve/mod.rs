@@ -73,6 +73,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let admit = move |caller: &Caller| admitting.known().credentials.admits(caller);
     tokio::spawn(listener.clone().serve(service.clone(), Box::new(admit)));
     tokio::spawn(service.clone().exchange_records(dial));
+    tokio::spawn(service.clone().heal(client.clone(), Arc::new(twinmon_model::SystemClock)));
+    let rings = twinmon_rings::Rings::new(client.clone(), Arc::new(twinmon_model::SystemClock));
+    tokio::spawn(rings.tend(access.name.clone()));
     let config = twinmon_gateway::Config {
         registry: registry(&service, &client, &listener)?,
         client: client.clone(),
@@ -89,6 +92,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let served = tokio::select! {
         served = &mut gateway => Some(served),
+        () = service.replaced(&access.token) => None,
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
     };
@@ -99,7 +103,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => tokio::time::timeout(STOP_TIMEOUT, gateway).await.unwrap_or(Ok(())),
     };
     tokio::join!(listener.close(), client.close());
+    let known = service.known();
     tokio::task::spawn_blocking(move || service.stop()).await?.context("the last flush failed")?;
+    start::require_current(&known.records, &access, &args.data)?;
     Ok(served?)
 }
 

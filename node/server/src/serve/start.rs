@@ -1,12 +1,15 @@
 //! From a data directory to an open store and a bound QUIC socket.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    path::Path,
+};
 
 use anyhow::{Context, bail, ensure};
-use twinmon_model::{Clock, Member, SystemClock, Topology};
+use twinmon_model::{Clock, Member, Records, SystemClock, Topology};
 use twinmon_service::SINGLE_PAIR;
 use twinmon_store::{Options, Store};
-use twinmon_wire::{Access, Listener, host_of, resolve};
+use twinmon_wire::{Access, Credentials, Listener, host_of, resolve};
 
 use super::Args;
 use crate::directory::{Identity, create_private, found_cluster, readdress};
@@ -55,6 +58,7 @@ pub async fn start(args: &Args) -> anyhow::Result<Started> {
     let Some(member) = topology.member(&access.name) else {
         bail!("the node {} in {data} is no longer part of its cluster", access.name);
     };
+    require_current(&records, &access, &args.data)?;
     ensure!(!(args.member && topology.is_single()), not_a_member());
     let socket = match (socket, args.quic) {
         (Some(socket), _) => socket,
@@ -73,6 +77,17 @@ pub async fn start(args: &Args) -> anyhow::Result<Started> {
     Ok(Started { listener: Listener::new(socket, &access)?, access, store, address })
 }
 
+/// Requires that the credential in `data` is still the one that its node's name has.
+pub fn require_current(records: &Records, access: &Access, data: &Path) -> anyhow::Result<()> {
+    ensure!(
+        Credentials::from_records(records).check_token(&access.token).is_some(),
+        "the node {} has been replaced or removed; {} is no longer part of the cluster",
+        access.name,
+        data.display()
+    );
+    Ok(())
+}
+
 fn found_single(args: &Args, store: &Store, bound: SocketAddr) -> anyhow::Result<Identity> {
     ensure!(
         Topology::records_in(&store.records()).next().is_none(),
@@ -81,7 +96,7 @@ fn found_single(args: &Args, store: &Store, bound: SocketAddr) -> anyhow::Result
     );
     let addresses = reachable_at(bound);
     let pair = (SINGLE_PAIR.to_owned(), addresses[..1].to_vec());
-    let identity = found_cluster(&args.data, &[pair], &addresses)?.remove(0);
+    let identity = found_cluster(&args.data, &[pair], &[], &addresses)?.remove(0);
     identity.save(&args.data)?;
     tracing::info!("made a single node; its access files are in {}", args.data.display());
     Ok(identity)

@@ -153,7 +153,10 @@ impl Session {
         receive.read_to_end(0).await.map_err(lost)?;
         let answer = async {
             let request: Request = frame::decode(&message)?;
-            self.check(request.name(), request.role())?;
+            match &request {
+                Request::GetCredential(call) if call.0 == self.caller.credential.name => {}
+                _ => self.check(request.name(), request.role())?,
+            }
             self.host.node.call(request).await
         };
         let answer = tokio::select! {

@@ -1,0 +1,144 @@
+//! `twinmon cluster replace`: an empty node in place of a lost one, or beside a single one.
+
+use std::{
+    fs,
+    io::Write,
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use twinmon_client::{Access, Client, Role};
+use twinmon_model::{Clock, Member, SystemClock, Topology};
+use twinmon_wire::{Authority, host_of};
+
+use super::{
+    init::{parse_address, require_vacant},
+    members::{answers, hand_over, member, publish, survey, twin_of},
+};
+use crate::{
+    AccessArg,
+    directory::{Identity, issue_node},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The lost node, or main-b to give a single node a twin
+    node: String,
+    /// The new node's QUIC address [default: the lost one's]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
+    address: Option<String>,
+    /// Where to write its data directory
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Go on although its twin does not answer, since that is lost too
+    #[arg(long)]
+    twin_lost: bool,
+    #[command(flatten)]
+    access: AccessArg,
+}
+
+pub async fn run(Args { node, address, out, twin_lost, access }: Args) -> anyhow::Result<()> {
+    let admin = Access::find(access.access.as_deref(), Role::Admin)?;
+    let authority = Authority::of(&admin)
+        .context("this access file cannot issue credentials; use the cluster's admin.toml")?;
+    let directory = out.join(&node);
+    let client = Client::connect(admin.clone())?;
+    let (mut records, topology) = survey(&client).await?;
+    let new = describe(&topology, &node, address)?;
+    require_vacant(&directory)?;
+    let twin = &twin_of(&topology, &new).context("a single node has no twin to fill another")?;
+    ensure!(
+        twin.enabled,
+        "{} is disabled; enable it first, so that reads have its data",
+        twin.name
+    );
+    let first = if answers(&client, &twin.name).await {
+        hand_over(&client, &node, &twin.name).await?;
+        twin.name.clone()
+    } else if twin_lost {
+        let mut others =
+            topology.members().filter(|other| other.pair != new.pair || other.name == node);
+        loop {
+            let other = others.next().context("no node answers")?;
+            if answers(&client, &other.name).await {
+                break other.name.clone();
+            }
+        }
+    } else {
+        bail!(
+            "{} does not answer, so {node} may hold the only copy; start it, or say --twin-lost",
+            twin.name
+        );
+    };
+
+    let addresses = [&new.address, &twin.address].map(String::clone).to_vec();
+    let access = issue_node(&authority, &new, addresses)?;
+    let now = SystemClock.now();
+    let news = vec![new.draft(&records, now), Authority::draft(&access, &records, now)?];
+    news.iter().for_each(|record| _ = records.apply(record.clone()));
+    Identity { access, seed: records.iter().cloned().collect() }.save(&directory)?;
+    if let Err(error) = publish(&client, &topology, &first, news).await {
+        fs::remove_dir_all(&directory)?;
+        return Err(error.context("run the same command again"));
+    }
+    // The client notes the new address, for as long as the access file lacks it.
+    client.learn(Topology::records_in(&records).cloned().collect())?;
+    client.close().await;
+    if topology.is_single() {
+        add_to_access_files(&admin, &new.address);
+    }
+    writeln!(std::io::stdout(), "{}", directory.display())?;
+    eprintln!(
+        "Copy the directory to its machine and run `twinmon serve --member --data DIR` there.\n\
+         It fills itself from {}; `twinmon cluster wait {node}` returns when it is done.",
+        twin.name
+    );
+    Ok(())
+}
+
+/// The node that is to be.
+fn describe(topology: &Topology, name: &str, address: Option<String>) -> anyhow::Result<Member> {
+    let is_missing_twin = |only: &&Member| {
+        twin_of(topology, only).is_none() && name == format!("{}-b", only.pair) && only.name != name
+    };
+    let (pair, address) = match topology.members().find(is_missing_twin) {
+        Some(only) => (&only.pair, address.with_context(|| format!("give {name} an --address"))?),
+        None => {
+            let old = member(topology, name)?;
+            (&old.pair, address.unwrap_or_else(|| old.address.clone()))
+        }
+    };
+    for other in topology.members().filter(|other| other.name != name) {
+        let Member { name: other, address: taken, .. } = other;
+        ensure!(*taken != address, "the address {address} is in use by {other}");
+        ensure!(
+            !is_loopback(taken) || is_loopback(&address),
+            "{other} is at {taken}, where a node at {address} cannot reach it; a single node \
+             moves when it is started with --quic ADDRESS"
+        );
+    }
+    Ok(Member { name: name.to_owned(), pair: pair.clone(), address, enabled: true })
+}
+
+fn is_loopback(address: &str) -> bool {
+    let host = host_of(address).unwrap_or_default();
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+/// A single node's access files name only itself, and would be of no use once it is down.
+fn add_to_access_files(admin: &Access, address: &str) {
+    let Some(directory) = admin.address_book.as_deref().and_then(Path::parent) else { return };
+    for role in [Role::Admin, Role::Write, Role::Read] {
+        let path = directory.join(Access::file_name(role));
+        let Ok(mut access) = Access::load(&path) else { continue };
+        if access.authority == admin.authority && !access.addresses.iter().any(|one| one == address)
+        {
+            access.addresses.push(address.to_owned());
+            match access.save(&path) {
+                Ok(()) => eprintln!("Added {address} to {}.", path.display()),
+                Err(error) => eprintln!("{error}"),
+            }
+        }
+    }
+}

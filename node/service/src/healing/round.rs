@@ -1,0 +1,117 @@
+//! One round of healing.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use twinmon_checker::{Checker, Comparison, Job, Mode, Servers, settled_range};
+use twinmon_client::Client;
+use twinmon_model::{TimeRange, Timestamp};
+use twinmon_wire::{
+    CallError,
+    call::{Cause, GetOutline, GetStatus, Healing},
+};
+
+use crate::{Service, service::refusal};
+
+/// Long enough for a client that still misses this node to write something more.
+const QUIET: Duration = Duration::from_millis(300);
+/// In a job, the twin comes first and this node second.
+const OWN: usize = 1;
+
+pub(super) struct Round<'a> {
+    pub(super) service: &'a Service,
+    pub(super) client: &'a Client,
+    pub(super) checker: &'a Checker,
+    pub(super) twin: &'a str,
+    pub(super) began_at: Timestamp,
+    pub(super) repaired_samples: u64,
+}
+
+impl Round<'_> {
+    pub(super) async fn run(&mut self, cause: Cause, range: TimeRange) -> Result<(), CallError> {
+        let known = self.service.known();
+        self.client.learn(known.topology_records())?;
+        let twin = self.client.ask(self.twin, GetStatus).await?;
+        // Until then it acknowledges writes from clients that do not know of this node.
+        if twin.topology < known.topology.version() {
+            return Err(not_yet(format!("{} does not yet know the topology", self.twin)));
+        }
+        match cause {
+            Cause::Routine => self.routine(&twin.healing).await,
+            Cause::Missed => self.job(range, Mode::Fill).await.map(drop),
+            Cause::Start | Cause::Damage | Cause::Asked => {
+                self.catch_up(&twin.healing, cause == Cause::Asked).await
+            }
+        }
+    }
+
+    async fn catch_up(&mut self, twin: &Healing, is_awaited: bool) -> Result<(), CallError> {
+        let Service { store, workers, healer, .. } = self.service;
+        let damaged = store.damaged_ranges();
+        let found = self.job(TimeRange::ALL, Mode::Fill).await?;
+        workers.run(|store| store.flush().map_err(refusal)).await?;
+        healer.status.lock().caught_up_at = Some(self.began_at);
+
+        // A twin that has never caught up may be new, and then its silence vouches for nothing.
+        if twin.caught_up_at.is_some() {
+            self.forget_mended(damaged).await?;
+        } else if is_awaited && !damaged.is_empty() {
+            return Err(not_yet(format!("it is damaged, and {} has not caught up", self.twin)));
+        }
+        if is_awaited && found.lacking[OWN] > 0 {
+            sleep(QUIET).await;
+            let lacking = self.job(TimeRange::ALL, Mode::Compare).await?.lacking[OWN];
+            if lacking > 0 {
+                return Err(not_yet(format!("{lacking} new samples reached only {}", self.twin)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets each of the losses that the store had before the fill, if the twin is sound there.
+    async fn forget_mended(&self, damaged: Vec<TimeRange>) -> Result<(), CallError> {
+        let mut mended = Vec::new();
+        for &range in &damaged {
+            if self.client.ask(self.twin, GetOutline { range }).await?.unreadable.is_empty() {
+                mended.push(range);
+            }
+        }
+        let forget = move |store: &twinmon_store::Store| {
+            // A loss found meanwhile may lie in one of the ranges, and needs a round of its own.
+            mended.retain(|_| store.damaged_ranges() == damaged);
+            mended.into_iter().try_for_each(|range| store.forget_damage(range).map_err(refusal))
+        };
+        self.service.workers.run(forget).await
+    }
+
+    /// Looks before it repairs, so that a write under way does not count as a fault.
+    async fn routine(&mut self, twin: &Healing) -> Result<(), CallError> {
+        let range = settled_range(self.began_at);
+        let found = self.job(range, Mode::Compare).await?;
+        let status = &self.service.healer.status;
+        let is_twin_healing = twin.pending.is_some();
+        let is_unexplained = (found.lacking[OWN] > 0 && status.lock().pending.is_none())
+            || (found.lacking[1 - OWN] > 0 && !is_twin_healing);
+        let streak = if is_unexplained { status.lock().unexplained_rounds + 1 } else { 0 };
+        status.lock().unexplained_rounds = streak;
+        if let Some(differing) = found.differing {
+            self.job(differing, if is_twin_healing { Mode::Fill } else { Mode::Repair }).await?;
+        }
+        let caught_up_at = &mut status.lock().caught_up_at;
+        *caught_up_at = Some(range.to).max(*caught_up_at);
+        Ok(())
+    }
+
+    async fn job(&mut self, range: TimeRange, mode: Mode) -> Result<Comparison, CallError> {
+        let nodes = [self.twin.to_owned(), self.service.name.clone()];
+        let watch = |progress| self.service.healer.status.lock().progress = Some(progress);
+        let job = Job { nodes, range, servers: Servers::default(), mode };
+        let found = self.checker.run_watched(job, &watch).await?;
+        self.repaired_samples += found.repaired[OWN];
+        found.obstacle().map_or(Ok(found), |obstacle| Err(CallError::Failed(obstacle)))
+    }
+}
+
+fn not_yet(cause: String) -> CallError {
+    CallError::Overloaded(cause)
+}
