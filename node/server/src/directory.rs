@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
-use twinmon_model::{Clock, Record, Records, SystemClock, Topology};
+use twinmon_model::{Clock, Member, Record, Records, SystemClock, Topology};
 use twinmon_wire::{Access, Authority, Credential, Role, host_of, write_private};
 
 const SEED_FILE: &str = "seed.json";
@@ -74,11 +74,12 @@ impl Identity {
     }
 }
 
-/// Makes a cluster of `pairs`, whose clients first ask `addresses`. Writes the access files into
-/// `directory`, and returns the nodes, which are not yet saved.
+/// Makes a cluster of `pairs`, which weigh 1 unless in `weights`, and whose clients first ask
+/// `addresses`. Writes the access files into `directory`, and returns the nodes, which are not yet saved.
 pub fn found_cluster(
     directory: &Path,
     pairs: &[(String, Vec<String>)],
+    weights: &[(String, u32)],
     addresses: &[String],
 ) -> anyhow::Result<Vec<Identity>> {
     for (_, role) in FIRST_CREDENTIALS {
@@ -91,12 +92,12 @@ pub fn found_cluster(
     }
     let (authority, now) = (Authority::generate()?, SystemClock.now());
     let mut records: Records = Topology::found(pairs, now).into_iter().collect();
+    let mut layout = Topology::from_records(&records)?.layout().clone();
+    layout.rings[0].weights.extend(weights.iter().cloned());
+    records.apply(layout.draft(&records));
     let mut nodes = Vec::new();
     for member in Topology::from_records(&records)?.members() {
-        let credential = Credential { name: member.name.clone(), role: Role::Node };
-        let hosts =
-            [host_of(&member.address).map_err(anyhow::Error::msg)?, "localhost", "127.0.0.1"];
-        nodes.push(authority.issue(credential, addresses.to_vec(), &hosts)?);
+        nodes.push(issue_node(&authority, member, addresses.to_vec())?);
     }
     create_private(directory)?;
     for (name, role) in FIRST_CREDENTIALS {
@@ -113,6 +114,17 @@ pub fn found_cluster(
     }
     let identity = |access| Identity { access, seed: records.iter().cloned().collect() };
     Ok(nodes.into_iter().map(identity).collect())
+}
+
+/// A new credential for `member`, whose holder first asks `addresses`.
+pub fn issue_node(
+    authority: &Authority,
+    member: &Member,
+    addresses: Vec<String>,
+) -> anyhow::Result<Access> {
+    let credential = Credential { name: member.name.clone(), role: Role::Node };
+    let hosts = [host_of(&member.address).map_err(anyhow::Error::msg)?, "localhost", "127.0.0.1"];
+    Ok(authority.issue(credential, addresses, &hosts)?)
 }
 
 /// Points those of the first access files that are still in `directory` at `addresses`.

@@ -55,7 +55,10 @@ async fn run(arguments: Arguments) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let settings = arguments.settings()?;
-    let client = Client::connect(Access::find(arguments.access.as_deref(), Role::Write)?)?;
+    let mut access = Access::find(arguments.access.as_deref(), Role::Write)?;
+    // An agent can seldom write beside its access file.
+    access.address_book = Some(settings.spool.join("nodes"));
+    let client = Client::connect(access)?;
     let spool = Spool::open(&settings.spool, settings.spool_bytes_max)?;
     info!("reporting as {}, with the spool in {}", settings.server, settings.spool.display());
     if settings.host.is_none() {

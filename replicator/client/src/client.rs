@@ -8,10 +8,10 @@ use rand::seq::SliceRandom;
 use twinmon_model::{Clock, Member, Pair, Record, Records, SystemClock, Topology};
 use twinmon_wire::{
     Access, AccessError, Call, CallError, Dial, Node, QuicDial,
-    call::{GetRecords, GetTopology, PutRecords},
+    call::{GetRecords, GetTopology, Ping, PutRecords},
 };
 
-use crate::{metrics::Metrics, peer::Peer};
+use crate::{address_book::AddressBook, metrics::Metrics, peer::Peer};
 
 /// When any node will do, two are asked at once, and two more after each such pause.
 const STAGGER: Duration = Duration::from_millis(100);
@@ -41,6 +41,7 @@ struct Known {
     /// nobody has told it how others reach it.
     entry: Option<String>,
     peers: BTreeMap<String, Arc<Peer>>,
+    address_book: Option<AddressBook>,
 }
 
 /// An enabled node of a pair.
@@ -54,7 +55,11 @@ impl Client {
     /// A client of the cluster that `access` describes. It fails only for an unusable credential.
     pub fn connect(mut access: Access) -> Result<Self, AccessError> {
         access.addresses.shuffle(&mut rand::rng());
-        Ok(Self::new(Arc::new(QuicDial::new(&access)?), access.addresses))
+        let dial = Arc::new(QuicDial::new(&access)?);
+        let book = access.address_book.map(|path| AddressBook::open(path, &mut access.addresses));
+        let client = Self::new(dial, access.addresses);
+        client.0.known.lock().address_book = book;
+        Ok(client)
     }
 
     /// A client that reaches nodes through `dial`, and first asks those at `seeds`.
@@ -87,18 +92,21 @@ impl Client {
             // An agent needs one pair, and should not keep connections to those it asked the way.
             known.peers.clear();
         }
-        known.entry.get_or_insert(entry);
+        if topology.is_single() {
+            known.entry.get_or_insert(entry);
+        }
         Ok(topology)
     }
 
     /// Takes in records of the topology, and returns the newest.
-    pub(crate) fn learn(&self, news: Vec<Record>) -> Result<Arc<Topology>, CallError> {
+    pub fn learn(&self, news: Vec<Record>) -> Result<Arc<Topology>, CallError> {
         let mut known = self.0.known.lock();
         let records: Records = known.records.iter().cloned().chain(news).collect();
         let topology = Topology::from_records(&records);
         let topology = Arc::new(topology.map_err(|error| CallError::Failed(error.to_string()))?);
         if !topology.is_single() {
             known.peers.retain(|address, _| topology.members().any(|one| one.address == *address));
+            known.address_book.iter_mut().for_each(|book| book.note(&topology));
         }
         (known.records, known.topology) = (records, Some(topology.clone()));
         Ok(topology)
@@ -143,6 +151,12 @@ impl Client {
         let peers = enabled.map(|member| (member.name.clone(), self.peer(&topology, member)));
         let answer = race(peers.collect(), call).await;
         answer.map(|(_, reply)| reply).map_err(|error| self.heed(error))
+    }
+
+    /// Whether a twinmon node of any cluster answers at `address` within `patience`.
+    pub async fn finds_node_at(&self, address: &str, patience: Duration) -> bool {
+        let answer = tokio::time::timeout(patience, self.0.dial.dial(address).ask(Ping)).await;
+        !matches!(answer, Err(_) | Ok(Err(CallError::Unreachable(_))))
     }
 
     /// Every record, as one node has them.

@@ -5,6 +5,7 @@
 mod ask_pair;
 mod client;
 mod labels;
+mod address_book;
 mod metrics;
 mod peer;
 mod read;
@@ -16,6 +17,7 @@ pub use ask_pair::TwinReplies;
 pub use client::Client;
 pub use labels::Labels;
 pub use read::ReadError;
+pub use route::route;
 pub use twinmon_model as model;
 pub use twinmon_wire::{
     Access, AccessError, Call, CallError, Credential, Dial, Node, Reply, Request, Role, call,

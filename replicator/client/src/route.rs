@@ -1,8 +1,13 @@
 //! Which pairs get which samples of a batch.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use twinmon_model::{Batch, Minute, PairId, Topology};
+
+/// The part of `batch` that each pair owns, as a write cuts it.
+pub fn route(topology: &Topology, batch: &Arc<Batch>) -> Vec<(PairId, Arc<Batch>)> {
+    Routes::new(topology, batch).split(|place| Some(place.owner))
+}
 
 /// Where the servers of one batch belong.
 pub(crate) struct Routes<'a> {
@@ -43,17 +48,19 @@ impl<'a> Routes<'a> {
         Self { batch, stretches: starts.into_iter().map(stretch).collect() }
     }
 
-    /// For each pair that `pair_of` names for some samples, those samples.
-    pub(crate) fn split(&self, pair_of: fn(Place) -> Option<PairId>) -> Vec<(PairId, Arc<Batch>)> {
-        let mut pairs = BTreeSet::new();
-        let mut last = None;
-        for pair in self.places().filter_map(pair_of) {
-            if last.replace(pair) != Some(pair) {
-                pairs.insert(pair);
+    /// For each target that `target_of` names for some samples, those samples.
+    pub(crate) fn split<T: Copy + Ord>(
+        &self,
+        target_of: impl Fn(Place) -> Option<T>,
+    ) -> Vec<(T, Arc<Batch>)> {
+        let mut targets = Vec::new();
+        for target in self.places().filter_map(&target_of) {
+            if let Err(at) = targets.binary_search(&target) {
+                targets.insert(at, target);
             }
         }
-        let part = |pair| (pair, self.part(|place| pair_of(place) == Some(pair)));
-        pairs.into_iter().map(part).filter(|(_, part)| !part.is_empty()).collect()
+        let part = |target| (target, self.part(|place| target_of(place) == Some(target)));
+        targets.into_iter().map(part).filter(|(_, part)| !part.is_empty()).collect()
     }
 
     /// The samples whose place is `wanted`.

@@ -3,21 +3,20 @@
 use std::{fmt, panic::resume_unwind, sync::Arc};
 
 use futures::{
-    FutureExt, StreamExt,
+    FutureExt, StreamExt, TryFutureExt,
     future::{join, join_all},
     stream::FuturesUnordered,
 };
 use tokio::sync::oneshot;
 use twinmon_model::{
-    BATCH_SAMPLES_MAX, Batch, BatchError, PairId, PairState, Reason, Receipt, TimeRange, Topology,
-    TopologyVersion,
+    BATCH_SAMPLES_MAX, Batch, BatchError, PairId, Receipt, TimeRange, Topology, TopologyVersion,
 };
 use twinmon_wire::{CallError, call::Missed};
 
 use crate::{
     Client,
     client::{Twin, combine},
-    route::Routes,
+    route::{Place, Routes},
 };
 
 /// How often one request follows a changing topology before it gives up.
@@ -72,9 +71,15 @@ impl Client {
         }
         let topology = &self.topology().await?;
         let routes = Routes::new(topology, batch);
-        let to_owners = (routes.split(|place| Some(place.owner)).into_iter())
-            .map(|(pair, part)| async move { (pair, self.write_pair(topology, pair, part).await) });
-        let to_heirs = routes.split(|place| place.heir).into_iter().map(|(pair, part)| {
+        // The pairs that must have a sample before it counts as delivered.
+        let needed =
+            |place: Place| Place { heir: place.heir.filter(|_| topology.needs_heirs()), ..place };
+        let to_owners =
+            routes.split(|place| Some(needed(place))).into_iter().map(|(place, part)| async move {
+                (place, self.write_place(topology, place, part).await)
+            });
+        let spare_heir = |place: Place| place.heir.filter(|_| !topology.needs_heirs());
+        let to_heirs = routes.split(spare_heir).into_iter().map(|(pair, part)| {
             // Nothing is read from an heir yet, and it is repaired before anything is.
             let twins = self.twins(topology, topology.pair(pair));
             join_all(
@@ -83,11 +88,11 @@ impl Client {
         });
         let (outcomes, _) = join(join_all(to_owners), join_all(to_heirs)).await;
         let (mut failed, mut errors) = (Vec::new(), Vec::new());
-        for (pair, outcome) in outcomes {
+        for (place, outcome) in outcomes {
             match outcome {
                 Ok(part) => receipt.absorb(part),
-                Err(error) => {
-                    failed.push(pair);
+                Err((pair, error)) => {
+                    failed.push(place);
                     errors.push((format!("pair {}", topology.pair(pair).name), error));
                 }
             }
@@ -95,18 +100,26 @@ impl Client {
         if failed.is_empty() {
             return Ok(());
         }
-        *batch = routes.part(|place| failed.contains(&place.owner));
+        *batch = routes.part(|place| failed.contains(&needed(place)));
         Err(combine(errors))
+    }
+
+    /// Writes to the owner and any heir. Only what both have kept is promised to the sender.
+    async fn write_place(
+        &self,
+        topology: &Topology,
+        Place { owner, heir }: Place,
+        batch: Arc<Batch>,
+    ) -> Result<Receipt, (PairId, CallError)> {
+        let write =
+            |pair| self.write_pair(topology, pair, batch.clone()).map_err(move |e| (pair, e));
+        let Some(heir) = heir else { return write(owner).await };
+        let (own, other) = join(write(owner), write(heir)).await;
+        Ok(std::cmp::min_by_key(own?, other?, |receipt| receipt.kept))
     }
 
     async fn write_pair(&self, topology: &Topology, pair: PairId, batch: Arc<Batch>) -> Outcome {
         let (pair, samples) = (topology.pair(pair), batch.len() as u64);
-        if pair.state == PairState::Forgotten {
-            let mut receipt = Receipt::default();
-            let example = || format!("its minute belongs to the forgotten pair {}", pair.name);
-            receipt.refused.add(Reason::TooOld, samples, example);
-            return Ok(receipt);
-        }
         let twins = self.twins(topology, pair);
         let mut copies: Vec<_> =
             self.send_copies(twins, &batch, topology.version(), true).collect();

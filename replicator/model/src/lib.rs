@@ -5,6 +5,8 @@ mod batch;
 mod batch_builder;
 mod clock;
 mod digest;
+mod holding;
+mod layout;
 mod names;
 mod re2;
 mod packed;
@@ -26,6 +28,8 @@ pub use batch::{BATCH_SAMPLES_MAX, Batch, BatchBody, BatchError, Report, Row};
 pub use batch_builder::{AttributeIndex, BatchBuilder, ServerIndex};
 pub use clock::{Clock, ManualClock, SystemClock};
 pub use digest::{Digest, SeriesSeed, hash_sample};
+pub use holding::Holding;
+pub use layout::{Handover, Layout, RingPlan, Stage};
 pub use names::{Interner, Names};
 pub use receipt::{Reason, Receipt, Refusal, Refusals};
 pub use record::{Record, Records};
@@ -41,5 +45,5 @@ pub use time::{
     format_duration, parse_duration,
 };
 pub use topology::{
-    Member, Pair, PairId, PairState, RingPlan, Topology, TopologyError, TopologyVersion,
+    Member, Pair, PairId, PairState, Topology, TopologyError, TopologyVersion,
 };

@@ -57,6 +57,8 @@ fn mix(mut word: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use super::*;
 
     fn ring(weights: &[u32]) -> Ring {
@@ -71,8 +73,8 @@ mod tests {
     #[test]
     fn every_pair_is_within_five_percent_of_its_share() {
         let servers = servers(200_000);
-        for weights in [&[1; 2][..], &[1; 3], &[1; 9], &[1; 32], &[1, 2, 5]] {
-            let (ring, mut counts) = (ring(weights), vec![0.0; weights.len()]);
+        for weights in (2..=32).map(|pairs| vec![1; pairs]).chain([vec![1, 2, 5], vec![100, 30]]) {
+            let (ring, mut counts) = (ring(&weights), vec![0.0; weights.len()]);
             servers.iter().for_each(|server| counts[ring.owner(server).0] += 1.0);
             for (at, count) in counts.into_iter().enumerate() {
                 let ratio = count / servers.len() as f64 / ring.share(PairId(at));
@@ -83,9 +85,13 @@ mod tests {
 
     #[test]
     fn a_new_pair_takes_servers_and_no_others_move() {
-        let (before, after) = (ring(&[1, 2, 1]), ring(&[1, 2, 1, 1]));
-        for server in servers(10_000) {
-            assert!([before.owner(&server), PairId(3)].contains(&after.owner(&server)));
+        let servers = servers(20_000);
+        let weights: Vec<_> = (0..32).map(|at| 1 + at % 3).collect();
+        for pairs in 1..32 {
+            let (before, after) = (ring(&weights[..pairs]), ring(&weights[..=pairs]));
+            let moved = servers.iter().filter(|server| before.owner(server) != after.owner(server));
+            let heirs: BTreeSet<_> = moved.map(|server| after.owner(server)).collect();
+            assert_eq!(heirs, [PairId(pairs)].into());
         }
     }
 }

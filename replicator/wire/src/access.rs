@@ -35,6 +35,10 @@ pub struct Access {
     pub(crate) certificate: String,
     pub(crate) key: String,
     pub(crate) authority_key: Option<String>,
+    /// Where a client notes the nodes that have joined since, for when those at `addresses` are
+    /// gone. At first it is the file's own path with `.nodes` added.
+    #[serde(skip)]
+    pub address_book: Option<PathBuf>,
 }
 
 impl Access {
@@ -62,7 +66,7 @@ impl Access {
             host_of(address).map_err(wrong)?;
         }
         access.roots().and(access.identity()).map_err(|error| wrong(error.0))?;
-        Ok(access)
+        Ok(Self { address_book: Some(path.with_added_extension("nodes")), ..access })
     }
 
     /// Reads `explicit`, or else the file that `$TWINMON_ACCESS` names, or else the local single

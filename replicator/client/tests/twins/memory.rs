@@ -83,8 +83,18 @@ impl Cluster {
     /// Records the ring `number`, of `pairs` from the minute `from`.
     pub fn set_ring(&self, number: u32, from: u32, pairs: &[&str]) {
         let weights = pairs.iter().map(|&pair| (pair.to_owned(), 1)).collect();
-        let plan = RingPlan { from: Minute(from), weights };
-        self.change(|records| plan.draft(number, records, Timestamp(1)));
+        self.change_layout(|layout| {
+            layout.rings.truncate(number as usize);
+            layout.rings.push(RingPlan { from: Minute(from), weights });
+        });
+    }
+
+    pub fn change_layout(&self, change: impl FnOnce(&mut twinmon_model::Layout)) {
+        self.change(|records| {
+            let mut layout = Topology::from_records(records).expect("a topology").layout().clone();
+            change(&mut layout);
+            layout.draft(records)
+        });
     }
 }
 

@@ -101,11 +101,11 @@ async fn a_stale_client_follows_an_expansion() {
     reader.topology().await.unwrap();
 
     cluster.set_ring(1, 10, &["new", "old"]);
-    cluster.change(|records| PairState::Expanding.draft("new", records, Timestamp(1)));
+    cluster.change_layout(|layout| layout.stage = Some(Stage::Copying));
     assert_eq!(writer.write(batch(0..40, 5..15)).await.unwrap().kept, 800);
     assert_eq!(cluster.node("old-a").stored, stored(&[batch(0..40, 0..15)]));
 
-    cluster.change(|records| PairState::Working.draft("new", records, Timestamp(1)));
+    cluster.change_layout(|layout| layout.stage = None);
     assert_eq!(writer.write(batch(0..40, 15..20)).await.unwrap().kept, 400);
     let (topology, later) = (writer.topology().await.unwrap(), batch(0..40, 10..20));
     let owner = |server: u32, minute| topology.owner(&later.servers()[server as usize], minute);
