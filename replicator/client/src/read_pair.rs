@@ -75,8 +75,12 @@ impl PairReader {
         let page = pin!(fetch(first, request));
         let digest = pin!(second.peer.ask(DigestPage(request.clone())));
         let (page, digest) = match select(page, digest).await {
-            Either::Left((Ok(page), digest)) => (Ok(page), self.spare(second, digest).await),
-            Either::Right((Ok(digest), page)) => (self.spare(first, page).await, Ok(digest)),
+            Either::Left((Ok(page), digest)) => {
+                (Ok(page), second.spare(self.under_way, digest).await)
+            }
+            Either::Right((Ok(digest), page)) => {
+                (first.spare(self.under_way, page).await, Ok(digest))
+            }
             Either::Left((Err(stale @ CallError::Stale(_)), _))
             | Either::Right((Err(stale @ CallError::Stale(_)), _)) => {
                 return Err(stale);
@@ -86,7 +90,7 @@ impl PairReader {
         };
         let other = match (&page, digest) {
             (Ok(own), Ok(digest)) if own.agrees_with(&digest) => return page,
-            (Ok(_), Ok(_)) => self.spare(second, fetch(second, request)).await,
+            (Ok(_), Ok(_)) => second.spare(self.under_way, fetch(second, request)).await,
             (Err(_), Ok(_)) => fetch(second, request).await,
             (_, Err(error)) => Err(error),
         };
@@ -105,14 +109,17 @@ impl PairReader {
             }
         }
     }
+}
 
-    /// Awaits an `answer` that the read can do without.
-    async fn spare<T>(
+impl Twin {
+    /// Awaits an `answer` that the caller can do without. Once a read is `under_way`, a twin that
+    /// was silent is not waited for again.
+    pub(crate) async fn spare<T>(
         &self,
-        twin: &Twin,
+        under_way: bool,
         answer: impl Future<Output = Result<T, CallError>>,
     ) -> Result<T, CallError> {
-        let patience = match (twin.peer.was_silent(), self.under_way) {
+        let patience = match (self.peer.was_silent(), under_way) {
             (false, _) => SILENCE_NOTICED,
             (true, false) => SILENCE_RECHECKED,
             (true, true) => Duration::ZERO,
@@ -120,7 +127,7 @@ impl PairReader {
         let answer = tokio::select! {
             biased;
             answer = timeout(SECOND_TWIN_TIMEOUT, answer) => answer.ok(),
-            () = twin.peer.silence(patience) => None,
+            () = self.peer.silence(patience) => None,
         };
         answer.unwrap_or_else(|| Err(CallError::Unreachable("no answer".into())))
     }
@@ -183,14 +190,7 @@ pub(crate) fn join_series<'a>(
         list_count += 1;
     }
     if list_count > 1 {
-        joined.sort_by(|one, other| one.key.cmp(&other.key));
-        joined.dedup_by(|next, kept| {
-            let same = next.key == kept.key;
-            if same && next.column != kept.column {
-                kept.column.merge(&next.column);
-            }
-            same
-        });
+        Series::join_copies(&mut joined);
     }
     joined
 }
