@@ -38,9 +38,14 @@ const IDLE_TIMEOUT_MS: u32 = 80_000;
 /// The cryptography behind all of twinmon's TLS.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
 pub fn crypto_provider() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // The cheapest choices go first: a node shakes hands with a whole fleet.
-    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// A node shakes hands with a whole fleet, so it takes the cheapest choices. Offered P-384 as well,
+/// rustls would insist on it whatever the order.
+fn quic_provider() -> Arc<CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(crypto_provider());
+    provider.kx_groups.retain(|group| group.name() == NamedGroup::X25519);
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)
 }
@@ -67,7 +72,7 @@ fn transport() -> TransportConfig {
 
 pub(super) fn client_config(access: &Access) -> Result<quinn::ClientConfig, AccessError> {
     let (certificate, key) = access.identity()?;
-    let mut tls = rustls::ClientConfig::builder_with_provider(crypto_provider())
+    let mut tls = rustls::ClientConfig::builder_with_provider(quic_provider())
         .with_protocol_versions(&[&TLS13])?
         .with_root_certificates(access.roots()?)
         .with_client_auth_cert(vec![certificate], key)?;
@@ -97,7 +102,7 @@ pub(super) fn server_endpoint(socket: UdpSocket, access: &Access) -> io::Result<
 }
 
 fn server_config(access: &Access) -> Result<quinn::ServerConfig, AccessError> {
-    let provider = crypto_provider();
+    let provider = quic_provider();
     let verifier =
         WebPkiClientVerifier::builder_with_provider(access.roots()?.into(), provider.clone())
             .build()
