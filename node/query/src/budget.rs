@@ -14,6 +14,8 @@ use crate::error::{QueryError, Result};
 
 /// The longest that a query may run.
 pub const TIMEOUT_MAX: Duration = Duration::from_secs(120);
+/// A timeout so short that the work may be tried on a thread that serves connections.
+pub const BRIEF: Duration = Duration::from_millis(2);
 /// The most memory for the results, final and intermediate, of one query in one process.
 const QUERY_BYTES_MAX: usize = 2 << 30;
 /// The same for all queries together.
@@ -53,6 +55,11 @@ impl Budget {
     /// Makes all work on the query stop soon.
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
+    }
+
+    /// Whether there is time enough to wait for other threads.
+    pub(crate) fn allows_helpers(&self) -> bool {
+        self.timeout > BRIEF
     }
 
     /// The time since the query began.

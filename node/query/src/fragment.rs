@@ -3,7 +3,10 @@
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use twinmon_model::{MINUTE_MS, NAME_LABEL, Selection, Selector, Server, TimeRange, Timestamp};
+use twinmon_model::{
+    DAY_MS, INSTANCE_LABEL, MINUTE_MS, Matcher, NAME_LABEL, Operator, Selection, Selector, Server,
+    TimeRange, Timestamp,
+};
 
 use crate::{
     Budget, Fingerprint, Labels, Series, Storage,
@@ -23,6 +26,10 @@ const SERIES_COST: usize = 50;
 const PARALLEL_COST_MIN: usize = 150_000;
 /// About the most work in one page, which is how long another query may wait for the helpers.
 const PAGE_COST: usize = 8_000_000;
+
+/// The most servers, and the most work for each series, in a fragment that counts as small.
+const SMALL_SERVERS_MAX: usize = 8;
+const SMALL_COST_MAX: usize = 4096;
 
 /// Work that any store can do on its own series. The results of disjoint sets of servers merge.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -139,7 +146,8 @@ impl Fragment {
         let series_max = (PAGE_COST / cost).clamp(32, 8192);
         let unreadable = storage.scan(&self.selection, keep, series_max, &mut |page| {
             let count = page.series_count();
-            let is_large = count > 1 && count * cost >= PARALLEL_COST_MIN;
+            let is_large =
+                count > 1 && count * cost >= PARALLEL_COST_MIN && budget.allows_helpers();
             let Some(helpers) = is_large.then(|| HELPERS.as_ref()).flatten() else {
                 return workers[0].run(page, 0..count);
             };
@@ -163,6 +171,23 @@ impl Fragment {
             evaluation.partial.groups = groups.into_parts();
         }
         Ok(evaluation)
+    }
+
+    /// Whether it likely takes less time than a hand-over between threads does: it reads a few
+    /// recent hours of one metric of a few servers, and has no costly regular expression.
+    pub fn is_small(&self, now: Timestamp) -> bool {
+        let [selector] = &self.selection.selectors[..] else { return false };
+        let is_cheap = |matcher: &Matcher| {
+            matches!(matcher.operator(), Operator::Equal | Operator::NotEqual)
+                || matcher.value().len() < 256 && !matcher.value().contains(['{', '\\', '['])
+        };
+        self.selects_one_metric()
+            && selector
+                .values_of(INSTANCE_LABEL)
+                .is_some_and(|servers| servers.len() <= SMALL_SERVERS_MAX)
+            && selector.0.iter().all(is_cheap)
+            && self.selection.range.from.0 > now.0 - 2 * DAY_MS
+            && self.cost_of_series().is_ok_and(|cost| cost <= SMALL_COST_MAX)
     }
 
     pub(crate) fn selects_one_metric(&self) -> bool {

@@ -111,11 +111,14 @@ impl<T: Clone> Span<T> {
 
 impl Points {
     /// Replaces the values with one for each of `steps`, asked for in order.
-    #[inline]
-    pub fn fill(&mut self, steps: Range<usize>, value: impl FnMut(usize) -> f64) {
+    #[inline(always)]
+    pub fn fill(&mut self, steps: Range<usize>, mut value: impl FnMut(usize) -> f64) {
         self.first = steps.start;
-        self.cells.clear();
-        self.cells.extend(steps.map(value));
+        self.cells.resize(steps.len(), ABSENT);
+        // Unlike `extend`, a plain loop is inlined, which keeps the state of `value` in registers.
+        for (step, cell) in steps.zip(&mut self.cells) {
+            *cell = value(step);
+        }
     }
 
     pub fn from_fn(steps: Range<usize>, value: impl FnMut(usize) -> f64) -> Self {

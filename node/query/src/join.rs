@@ -64,8 +64,7 @@ fn keep_where(
     for other in others {
         let seen = groups.entry(grouping.key(&other.labels, &mut key), Points::default);
         let before = seen.bytes();
-        let cells = seen.cover(other.points.steps(), ABSENT);
-        other.points().for_each(|(step, _)| cells[step - other.points.first] = 1.0);
+        mark(seen, other);
         meter.spend(other.points.cells.len(), seen.bytes() - before)?;
     }
     for series in all {
@@ -75,6 +74,12 @@ fn keep_where(
         meter.spend(series.points.cells.len(), 0)?;
     }
     Ok(())
+}
+
+/// Gives `seen` a value at each step where `series` has one.
+fn mark(seen: &mut Points, series: &Series) {
+    let cells = seen.cover(series.points.steps(), ABSENT);
+    series.points().for_each(|(step, _)| cells[step - series.points.first] = 1.0);
 }
 
 /// The series of the "one" side that share their matching labels.
@@ -154,13 +159,14 @@ impl Matching {
         let mut busy = None;
         for (key, group) in groups.entries.iter().filter(|(_, group)| group.ones.len() > 1) {
             let busy = busy.get_or_insert_with(|| {
-                let steps = many.iter().flat_map(Series::points).map(|(step, _)| step);
-                steps.collect::<hashbrown::HashSet<_>>()
+                let mut busy = Points::default();
+                many.iter().for_each(|series| mark(&mut busy, series));
+                busy
             });
             let mut holders = hashbrown::HashMap::new();
             for one in &group.ones {
                 meter.spend(one.points.cells.len(), 0)?;
-                for (step, _) in one.points().filter(|(step, _)| busy.contains(step)) {
+                for (step, _) in one.points().filter(|(step, _)| is_present(busy.get(*step))) {
                     let Some(earlier) = holders.insert(step, &one.labels) else { continue };
                     return Err(QueryError::Execution(format!(
                         "found duplicate series for the match group {key} on the {} hand-side of \

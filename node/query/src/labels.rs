@@ -283,7 +283,9 @@ impl<T> Table<T> {
     /// Keys mostly repeat, or come round again in the same order.
     #[inline]
     fn position(&self, key: &[u8]) -> Option<usize> {
-        let holds = |at: &usize| self.entries.get(*at).is_some_and(|entry| *entry.0.0 == *key);
+        // Comparing no bytes at a dangling address is slow on some processors.
+        let is_key = |labels: &[u8]| labels.len() == key.len() && (key.is_empty() || labels == key);
+        let holds = |at: &usize| self.entries.get(*at).is_some_and(|entry| is_key(&entry.0.0));
         [self.last, self.last + 1]
             .into_iter()
             .find(holds)

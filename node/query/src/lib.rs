@@ -32,7 +32,7 @@ mod window;
 mod worker;
 
 pub use answer::{Answer, Notes, Series, Value};
-pub use budget::{Budget, TIMEOUT_MAX};
+pub use budget::{BRIEF, Budget, TIMEOUT_MAX};
 pub use error::QueryError;
 pub use fingerprint::{Bucket, Buckets, Fingerprint};
 pub use fragment::{Evaluation, Fragment, Partial, Work};

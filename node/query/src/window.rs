@@ -135,7 +135,7 @@ impl Window {
 
     /// Calls `function` with each step whose window holds `least` samples, and their positions.
     /// If short ranges widen, it is also called for a smaller window with two samples in reach.
-    #[inline]
+    #[inline(always)]
     fn slide(
         &self,
         times: &[i64],
@@ -143,12 +143,12 @@ impl Window {
         least: usize,
         mut function: impl FnMut(usize, Range<usize>) -> f64,
     ) {
-        let (mut start, mut end) = (0, 0);
-        out.fill(self.ends.reaching(times, self.reach_ms()), |step| {
-            let end_ms = self.ends.time_ms(step);
+        let (mut start, mut end, &Self { ends, range_ms, widens, .. }) = (0, 0, self);
+        out.fill(ends.reaching(times, self.reach_ms()), |step| {
+            let end_ms = ends.time_ms(step);
             end = advance(times, end, end_ms);
-            start = advance(times, start, end_ms - self.range_ms);
-            let widened = || self.widens && end >= 2 && times[end - 2] > end_ms - LOOKBACK_MS;
+            start = advance(times, start, end_ms - range_ms);
+            let widened = || widens && end >= 2 && times[end - 2] > end_ms - LOOKBACK_MS;
             if end - start >= least || widened() { function(step, start..end) } else { ABSENT }
         });
     }
@@ -190,28 +190,32 @@ impl Window {
         let has_resets = is_counter && pairs.fold(false, |any, pair| any | falls(pair));
         let lost_at = |at: usize| if values[at] < values[at - 1] { values[at - 1] } else { 0.0 };
         let mut lost = Sliding::<Sum>::default();
-        let is_rate = self.function == RangeFunction::Rate;
-        let per_seconds = if is_rate { seconds(self.range_ms) } else { 1.0 };
+        let &Self { ends, range_ms, .. } = self;
+        let unit = if self.function == RangeFunction::Rate { seconds(range_ms) } else { 1.0 };
+        let (mut usual_ms, mut usual_factor) = (0, 0.0);
         self.slide(times, out, 2, |step, window| {
-            if window.len() < 2 {
+            if window.end - window.start < 2 {
                 return self.of_last_two(column, window.end);
             }
-            let (first, last, end_ms) = (window.start, window.end - 1, self.ends.time_ms(step));
+            let (first, last, end_ms) = (window.start, window.end - 1, ends.time_ms(step));
             let mut change = values[last] - values[first];
             if has_resets {
                 change += lost.over(first + 1..window.end, lost_at).value();
             }
-            let sampled = seconds(times[last] - times[first]);
-            let interval = sampled / (last - first) as f64;
-            let stretch = |gap: f64| if gap >= interval * 1.1 { interval / 2.0 } else { gap };
-            let mut before = stretch(seconds(times[first] - (end_ms - self.range_ms)));
-            // A counter cannot have begun below zero.
-            if is_counter && change > 0.0 && values[first] >= 0.0 {
-                let to_zero = sampled * (values[first] / change);
-                before = if to_zero < before { to_zero } else { before };
+            let (sampled_ms, intervals) = (times[last] - times[first], (last - first) as i64);
+            let gaps_ms = [times[first] - (end_ms - range_ms), end_ms - times[last]];
+            let may_begin_inside = is_counter && values[first] < change;
+            if may_begin_inside || gaps_ms[0].max(gaps_ms[1]).saturating_mul(intervals) > sampled_ms
+            {
+                let from_zero = is_counter && change > 0.0 && values[first] >= 0.0;
+                let zero_share = if from_zero { values[first] / change } else { f64::INFINITY };
+                return change * (stretch(sampled_ms, intervals, gaps_ms, zero_share) / unit);
             }
-            let after = stretch(seconds(end_ms - times[last]));
-            change * ((sampled + before + after) / sampled / per_seconds)
+            // The series fills the range, as nearly always, so the divisions rarely change.
+            if sampled_ms != usual_ms {
+                (usual_ms, usual_factor) = (sampled_ms, range_ms as f64 / sampled_ms as f64 / unit);
+            }
+            change * usual_factor
         });
     }
 
@@ -309,16 +313,30 @@ pub(crate) fn sample_latest(grid: Grid, column: &Column, timestamps: bool, out: 
 }
 
 /// The first position, from `position` on, whose time is after `time_ms`.
-#[inline]
+#[inline(always)]
 fn advance(times: &[i64], mut position: usize, time_ms: i64) -> usize {
-    let reached = |at: usize| times.get(at).is_some_and(|&time| time <= time_ms);
-    while reached(position + 7) {
-        position += 8;
+    let reached = |at: usize| at < times.len() && times[at] <= time_ms;
+    if reached(position + 1) {
+        while reached(position + 7) {
+            position += 8;
+        }
+        while reached(position + 1) {
+            position += 1;
+        }
     }
-    while reached(position) {
-        position += 1;
-    }
-    position
+    if reached(position) { position + 1 } else { position }
+}
+
+/// How many times longer than its samples span a series plausibly existed within a range.
+///
+/// A gap at either end counts in full unless a sample seems to be missing from it. Nor does the
+/// first reach back past the time when a counter was zero: `zero_share` of the span.
+fn stretch(sampled_ms: i64, intervals: i64, gaps_ms: [i64; 2], zero_share: f64) -> f64 {
+    let sampled = seconds(sampled_ms);
+    let interval = sampled / intervals as f64;
+    let credit = |gap: f64| if gap >= interval * 1.1 { interval / 2.0 } else { gap };
+    let [before, after] = gaps_ms.map(seconds).map(credit);
+    (sampled + before.min(sampled * zero_share) + after) / sampled
 }
 
 #[inline]

@@ -3,7 +3,7 @@
 //! A series is read, evaluated over all steps and added to the output in buffers that are reused
 //! for the next one. Only series that appear in the result get labels of their own.
 
-use std::ops::Range;
+use std::{ops::Range, ptr};
 
 use twinmon_model::{
     Attribute, AttributeRef, Column, Digest, MINUTE_MS, Sample, SeriesKey, SeriesSeed, Server,
@@ -21,6 +21,9 @@ use crate::{
     ranking::Ranking,
     window::sample_latest,
 };
+
+/// Room for a series is taken at once up to this size, so that it need not be moved as it grows.
+const RESERVED_SAMPLES_MAX: usize = 1 << 16;
 
 pub(crate) struct Worker<'a> {
     fragment: &'a Fragment,
@@ -58,6 +61,7 @@ impl<'a> Worker<'a> {
             }
         };
         let compares = matches!(work, Work::Fingerprint | Work::ResultAndFingerprint);
+        let room = fragment.samples_per_series_max().min(RESERVED_SAMPLES_MAX);
         let mut range = fragment.selection.range;
         if work == Work::Samples {
             // A later sample in the last minute replaces one that another copy has inside the range.
@@ -70,7 +74,7 @@ impl<'a> Worker<'a> {
             meter: Meter::new(budget),
             sink,
             fingerprint: compares.then(Fingerprint::default),
-            column: Column::default(),
+            column: Column { times: Vec::with_capacity(room), values: Vec::with_capacity(room) },
             points: Points::default(),
             attribute_hash: 0,
             attribute: None,
@@ -99,7 +103,8 @@ impl<'a> Worker<'a> {
             let mut bytes = 0;
             if work > 0 {
                 let (attribute, server) = page.key(position);
-                if current.replace(attribute) != Some(attribute) {
+                let name = attribute.as_bytes();
+                if !current.replace(name).is_some_and(|last| ptr::eq(last, name) || last == name) {
                     self.begin(attribute);
                 }
                 bytes = self.add(attribute, server)?;

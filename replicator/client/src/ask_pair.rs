@@ -48,10 +48,7 @@ impl Client {
         if replies.iter().any(Option::is_some) {
             return Ok(replies);
         }
-        if !topology.is_single() {
-            self.look_for_news(topology);
-        }
-        Err(combine(errors))
+        Err(self.recheck(topology, combine(errors)).await)
     }
 }
 

@@ -10,7 +10,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use axum::body::Bytes;
 use futures::future::{join, join_all};
 use twinmon_client::{CallError, Client, call::Evaluate};
-use twinmon_model::{PairId, Series, Topology};
+use twinmon_model::{Clock, PairId, Series, SystemClock, Topology};
 use twinmon_query::{
     Bucket, Buckets, Budget, Evaluation, Fingerprint, Fragment, Outcome, Partial, QueryError, Task,
     Tenure, Work,
@@ -118,7 +118,7 @@ impl Round<'_> {
             match answer {
                 Ok((settled, moving)) => {
                     gathered.append(settled);
-                    gathered.note_damage(&moving);
+                    gathered.note_damage(self.client, &moving).await;
                     holders.extend(moving.into_iter().flatten());
                 }
                 Err(Failure::Pair(cause)) if allows_partial => {
@@ -141,7 +141,7 @@ impl Round<'_> {
         let work = if enabled.count() > 1 { Work::ResultAndFingerprint } else { Work::Result };
         let twins = self.ask_twins(pair, work, Tenure::Whole).await?;
         let mut gathered = Gathered::default();
-        gathered.note_damage(&twins);
+        gathered.note_damage(self.client, &twins).await;
         match twins {
             [Some(first), Some(second)] if first.fingerprint() != second.fingerprint() => {
                 gathered.append(self.reconcile([first, second]).await?);
@@ -226,7 +226,8 @@ impl Round<'_> {
             }
             let fragment = self.fragment.clone();
             let evaluate = move |budget: &Budget| {
-                fragment.evaluate(&join_copies(copies), &|_| true, Work::Result, budget)
+                Series::join_copies(&mut copies);
+                fragment.evaluate(&copies, &|_| true, Work::Result, budget)
             };
             gathered.partial.append(twinmon_query::run(self.budget, evaluate).await?.partial);
             gathered.bytes += bytes;
@@ -313,7 +314,13 @@ impl Round<'_> {
     fn call(&self, task: &Task) -> Result<Evaluate, QueryError> {
         // Rounded up, so that the node's deadline never comes before the query's own.
         let timeout_ms = self.budget.remaining().as_millis() as u64 + 1;
-        Ok(Evaluate { task: task.encode()?.into(), timeout_ms, routed_by: self.topology.version() })
+        let is_small = self.fragment.is_small(SystemClock.now());
+        Ok(Evaluate {
+            task: task.encode()?.into(),
+            is_small,
+            timeout_ms,
+            routed_by: self.topology.version(),
+        })
     }
 }
 
@@ -323,19 +330,6 @@ fn too_large_to_send(bytes: usize) -> QueryError {
          series or a shorter range",
         bytes >> 20
     ))
-}
-
-/// Joins the copies of each series under the rule for data.
-fn join_copies(mut copies: Vec<Series>) -> Vec<Series> {
-    copies.sort_by(|one, other| one.key.cmp(&other.key));
-    copies.dedup_by(|next, kept| {
-        let same = next.key == kept.key;
-        if same && next.column != kept.column {
-            kept.column.merge(&next.column);
-        }
-        same
-    });
-    copies
 }
 
 impl Held {
@@ -361,18 +355,19 @@ impl Gathered {
         self.damage.append(&mut other.damage);
     }
 
-    /// A sound twin makes up for damage, unless it lacks samples itself, as a new one does.
-    fn note_damage(&mut self, twins: &[Option<Held>; 2]) {
+    /// Notes the damage that no sound twin makes up for.
+    async fn note_damage(&mut self, client: &Client, twins: &[Option<Held>; 2]) {
         let twins = || twins.iter().flatten();
-        for held in twins().filter(|held| !held.evaluation.unreadable.is_empty()) {
-            let covers = |other: &Held| {
-                other.evaluation.unreadable.is_empty()
-                    && other.sample_count() >= held.sample_count().max(1)
-            };
-            if !twins().any(covers) {
-                let damage = held.evaluation.unreadable.iter();
-                self.damage.extend(damage.map(|what| format!("{}: {what}", held.node)));
+        let sound = twins().find(|held| held.evaluation.unreadable.is_empty());
+        for held in twins() {
+            let damage = &held.evaluation.unreadable;
+            if let (Some(sound), false) = (sound, damage.is_empty()) {
+                let samples = [sound.sample_count(), held.sample_count()];
+                if client.makes_up_for_damage(&sound.node, samples).await {
+                    continue;
+                }
             }
+            self.damage.extend(damage.iter().map(|what| format!("{}: {what}", held.node)));
         }
     }
 }

@@ -188,7 +188,7 @@ fn partial_warning(pair: &str, cause: &dyn fmt::Display) -> String {
 
 fn unreachable_pair(pair: &str, cause: &dyn fmt::Display) -> QueryError {
     QueryError::Unavailable(format!(
-        "pair {pair} is unavailable ({cause}); ask for a partial result to do without its servers"
+        "pair {pair} is unavailable ({cause}); partial=true or --partial does without its servers"
     ))
 }
 
