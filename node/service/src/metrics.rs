@@ -29,9 +29,14 @@ const STORE_GAUGES: [(&str, &str, Reading); 9] = [
     ("twinmon_disk_total_bytes", "Size of the data's disk.", |store| store.disk_total_bytes),
 ];
 
+/// The counter says how many; the log is there to name a series.
+const CONFLICT_LOG_PAUSE: Duration = Duration::from_secs(600);
+
 pub(crate) struct Metrics {
     kept_samples: IntCounter,
     refused_samples: IntCounterVec,
+    conflicting_samples: IntCounter,
+    conflict_logged: parking_lot::Mutex<Option<std::time::Instant>>,
     write_seconds: Histogram,
     call_seconds: HistogramVec,
     errors: IntCounterVec,
@@ -55,6 +60,11 @@ impl Metrics {
                 "reason",
                 "Samples that the store turned away.",
             )?,
+            conflicting_samples: IntCounter::new(
+                "twinmon_samples_conflicting_total",
+                "Samples that met another value for the same series and instant.",
+            )?,
+            conflict_logged: Default::default(),
             write_seconds: Histogram::with_opts(seconds(
                 "twinmon_write_seconds",
                 "Time from a write's arrival to its outcome.",
@@ -87,6 +97,14 @@ impl Metrics {
         self.write_seconds.observe(took.as_secs_f64());
         let Ok(receipt) = outcome else { return self.errors.with_label_values(&["Write"]).inc() };
         self.kept_samples.inc_by(receipt.kept);
+        if receipt.conflicts.count > 0 {
+            self.conflicting_samples.inc_by(receipt.conflicts.count);
+            let mut logged = self.conflict_logged.lock();
+            if logged.is_none_or(|at| at.elapsed() > CONFLICT_LOG_PAUSE) {
+                *logged = Some(std::time::Instant::now());
+                tracing::warn!("{}", receipt.conflicts);
+            }
+        }
         for (reason, refusal) in receipt.refused.iter() {
             self.refused_samples.with_label_values(&[reason.as_str()]).inc_by(refusal.count);
         }
@@ -107,9 +125,10 @@ impl Service {
         let metrics = &self.metrics;
         let gauge = |(name, help, _): &(&str, &str, _)| prometheus::IntGauge::new(*name, *help);
         let gauges = STORE_GAUGES.iter().map(gauge).collect::<Result<_, _>>()?;
-        let all: [Box<dyn Collector>; 9] = [
+        let all: [Box<dyn Collector>; _] = [
             Box::new(metrics.kept_samples.clone()),
             Box::new(metrics.refused_samples.clone()),
+            Box::new(metrics.conflicting_samples.clone()),
             Box::new(metrics.write_seconds.clone()),
             Box::new(metrics.call_seconds.clone()),
             Box::new(metrics.errors.clone()),

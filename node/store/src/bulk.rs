@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use twinmon_model::{Batch, Column, Day, Interner, Row, Sample, Server, Timestamp};
+use twinmon_model::{
+    AttributeRef, Batch, Column, Conflicts, Day, Interner, Row, Sample, Server, Timestamp,
+};
 
 use crate::{Store, codec::Effort, disk, error::Result, shelf::Replaced, upkeep::has_left_window};
 
@@ -16,9 +18,11 @@ struct Columns {
 }
 
 impl Store {
-    pub(crate) fn write_segments(&self, batch: &Batch) -> Result<()> {
+    /// Sees only the conflicts within `batch`.
+    pub(crate) fn write_segments(&self, batch: &Batch) -> Result<Conflicts> {
         disk::admit(&self.sealed_dir, batch.size_bytes() as u64 / 4)?;
-        let Columns { attributes, servers, series } = Columns::new(batch);
+        let mut conflicts = Conflicts::default();
+        let Columns { attributes, servers, series } = Columns::new(batch, &mut conflicts);
         let mut days: BTreeMap<Day, Vec<_>> = BTreeMap::new();
         for (attribute, server, Column { times, values }) in &series {
             let (mut times, mut values) = (&times[..], &values[..]);
@@ -51,12 +55,12 @@ impl Store {
             self.install(segment, Replaced::Nothing)?;
             self.relieve(day)?;
         }
-        Ok(())
+        Ok(conflicts)
     }
 }
 
 impl Columns {
-    fn new(batch: &Batch) -> Self {
+    fn new(batch: &Batch, conflicts: &mut Conflicts) -> Self {
         let mut servers = batch.servers().to_vec();
         servers.sort_unstable();
         servers.dedup();
@@ -94,6 +98,14 @@ impl Columns {
         }
 
         let settled = |((attribute, server), mut column): ((u32, u32), Column)| {
+            if !column.times.is_sorted_by(|earlier, later| earlier < later) {
+                let name = AttributeRef::from_trusted(attributes.names().get(attribute));
+                let mut samples: Vec<Sample> = column.iter().collect();
+                samples.sort_by_key(|sample| sample.time);
+                for pair in samples.windows(2).filter(|pair| pair[0].conflicts_with(pair[1])) {
+                    conflicts.add(&servers[server as usize], name, pair[1], pair[0].value);
+                }
+            }
             column.settle();
             (attribute, server, column)
         };

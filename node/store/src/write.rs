@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use twinmon_model::{Batch, Minute, Reason, Receipt, Row, TimeRange, Timestamp, format_duration};
+use twinmon_model::{
+    Batch, Conflicts, Minute, Reason, Receipt, Row, TimeRange, Timestamp, format_duration,
+};
 
 use crate::{
     Store, StoreError, disk,
@@ -85,12 +87,12 @@ impl Store {
         let oldest = now.minus(self.retention()).minute().max(Minute(1));
         let accepted = TimeRange::minutes(oldest, Minute(now.plus(AHEAD_MAX).minute().0 + 1));
         if accepted.covers(TimeRange::new(earliest, latest)) {
-            self.apply(batch)?;
-            return Ok(Receipt { kept: batch.len() as u64, ..Receipt::default() });
+            let conflicts = self.apply(batch)?;
+            return Ok(Receipt { kept: batch.len() as u64, conflicts, ..Receipt::default() });
         }
         let good = batch.filter(|_, minute| accepted.contains(minute.start()));
-        self.apply(&good)?;
-        let mut receipt = Receipt { kept: good.len() as u64, ..Receipt::default() };
+        let conflicts = self.apply(&good)?;
+        let mut receipt = Receipt { kept: good.len() as u64, conflicts, ..Receipt::default() };
         batch.for_each(|server, attribute, sample| {
             if !accepted.contains(sample.time) {
                 let reason = if sample.time < now { Reason::TooOld } else { Reason::TooNew };
@@ -127,7 +129,7 @@ impl Store {
         spans_of(batch).is_none()
     }
 
-    fn apply(&self, batch: &Batch) -> Result<()> {
+    fn apply(&self, batch: &Batch) -> Result<Conflicts> {
         let Some(spans) = spans_of(batch) else { return self.write_segments(batch) };
         let mut writing = self.writing.lock();
         if let Some(failure) = &writing.sync_failure {
@@ -138,7 +140,7 @@ impl Store {
         let uptime = self.clock.uptime();
         writing.close_finished(self.clock.now(), uptime);
         writing.written += batch.len() as u64;
-        let mut overflow = BTreeSet::new();
+        let (mut overflow, mut conflicts) = (BTreeSet::new(), Conflicts::default());
         for first in spans {
             let touched = (uptime, writing.written);
             if !writing.open.contains_key(&first) {
@@ -154,19 +156,20 @@ impl Store {
             }
             if let Some(open) = writing.open.get_mut(&first) {
                 open.touched = touched;
-                open.span.write(batch)?;
+                open.span.write(batch, &mut conflicts)?;
             }
         }
         let is_behind = writing.closed.len() > 1
             && writing.closed.iter().map(|span| span.size_bytes()).sum::<u64>() > BACKLOG_BYTES_MAX;
         drop(writing);
         if !overflow.is_empty() {
-            self.write_segments(&batch.filter(|_, minute| overflow.contains(&span_of(minute))))?;
+            let rest = batch.filter(|_, minute| overflow.contains(&span_of(minute)));
+            conflicts.absorb(self.write_segments(&rest)?);
         }
         if is_behind {
             self.seal_next()?;
         }
-        Ok(())
+        Ok(conflicts)
     }
 
     /// Puts on the disk all that has been written, so that a power cut cannot take it.

@@ -31,7 +31,7 @@ pub use digest::{Digest, SeriesSeed, hash_sample};
 pub use holding::Holding;
 pub use layout::{Handover, Layout, RingPlan, Stage};
 pub use names::{Interner, Names};
-pub use receipt::{Reason, Receipt, Refusal, Refusals};
+pub use receipt::{Conflicts, Reason, Receipt, Refusal, Refusals};
 pub use record::{Record, Records};
 pub use ring::{Ring, WEIGHT_MAX};
 pub use sample::{Column, STALE_BITS, Sample, Series, SeriesKey, is_stale};

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
+use crate::{AttributeRef, Sample, Server};
+
 /// An example is cut to this length, so that a message stays short whatever was sent.
 const EXAMPLE_BYTES_MAX: usize = 400;
 
@@ -14,6 +16,8 @@ pub struct Receipt {
     pub kept: u64,
     /// Samples that were turned away for good.
     pub refused: Refusals,
+    /// Kept samples that met another value for their series and instant.
+    pub conflicts: Conflicts,
 }
 
 impl Receipt {
@@ -21,7 +25,59 @@ impl Receipt {
     pub fn absorb(&mut self, other: Receipt) {
         self.kept += other.kept;
         self.refused.absorb(other.refused);
+        self.conflicts.absorb(other.conflicts);
     }
+}
+
+/// Samples for which [`Sample::conflicts_with`] held. It usually means that two senders share a name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conflicts {
+    /// How many.
+    pub count: u64,
+    /// The series, time and values of the first.
+    pub example: String,
+}
+
+impl Conflicts {
+    /// Counts that `new` met the value `old`.
+    #[cold]
+    pub fn add(&mut self, server: &Server, attribute: AttributeRef<'_>, new: Sample, old: f64) {
+        if self.count == 0 {
+            let Sample { time, value } = new;
+            self.example =
+                shorten(format!("{attribute} of {server} at {time} is {old} and {value}"));
+        }
+        self.count += 1;
+    }
+
+    /// Adds all of `other`.
+    pub fn absorb(&mut self, other: Self) {
+        if self.count == 0 {
+            self.example = other.example;
+        }
+        self.count += other.count;
+    }
+}
+
+impl fmt::Display for Conflicts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} samples conflict with another value for the same series and instant, and one of \
+             each two is kept; do two senders share a name? The first: {}",
+            self.count, self.example,
+        )
+    }
+}
+
+fn shorten(mut example: String) -> String {
+    if example.len() > EXAMPLE_BYTES_MAX {
+        // The place comes first and the cause last, so the middle goes.
+        let head = example.floor_char_boundary(EXAMPLE_BYTES_MAX / 2);
+        let tail = example.ceil_char_boundary(example.len() - EXAMPLE_BYTES_MAX / 2);
+        example.replace_range(head..tail, "…");
+    }
+    example
 }
 
 /// Why a sample was turned away. Sending it again would not help.
@@ -39,6 +95,10 @@ pub enum Reason {
     NativeHistogram,
     /// An exemplar, which is not stored.
     Exemplar,
+    /// A field of line protocol that holds text.
+    StringField,
+    /// An increment, which the rule for data cannot add up.
+    Delta,
 }
 
 impl Reason {
@@ -51,6 +111,8 @@ impl Reason {
             Self::BadName => "bad_name",
             Self::NativeHistogram => "native_histogram",
             Self::Exemplar => "exemplar",
+            Self::StringField => "string_field",
+            Self::Delta => "delta",
         }
     }
 }
@@ -71,16 +133,8 @@ pub struct Refusals(BTreeMap<Reason, Refusal>);
 impl Refusals {
     /// Counts `count` samples. `example` is called only for the first of a reason.
     pub fn add(&mut self, reason: Reason, count: u64, example: impl FnOnce() -> String) {
-        let refusal = self.0.entry(reason).or_insert_with(|| {
-            let mut example = example();
-            if example.len() > EXAMPLE_BYTES_MAX {
-                // The place comes first and the cause last, so the middle goes.
-                let head = example.floor_char_boundary(EXAMPLE_BYTES_MAX / 2);
-                let tail = example.ceil_char_boundary(example.len() - EXAMPLE_BYTES_MAX / 2);
-                example.replace_range(head..tail, "…");
-            }
-            Refusal { count: 0, example }
-        });
+        let first = || Refusal { count: 0, example: shorten(example()) };
+        let refusal = self.0.entry(reason).or_insert_with(first);
         refusal.count += count;
     }
 

@@ -51,6 +51,16 @@ impl Sample {
         order == Ordering::Greater
     }
 
+    /// Whether both give a value for one instant, and not the same. A stale marker gives none, and
+    /// all NaNs are alike.
+    #[inline]
+    pub fn conflicts_with(self, other: Self) -> bool {
+        let (one, two) = (self.value, other.value);
+        self.time == other.time
+            && one != two
+            && !(is_stale(one) || is_stale(two) || one.is_nan() && two.is_nan())
+    }
+
     /// The minute that the sample occupies.
     #[inline]
     pub fn minute(self) -> Minute {
@@ -207,6 +217,20 @@ pub struct Series {
     pub key: SeriesKey,
     /// Its samples, settled.
     pub column: Column,
+}
+
+impl Series {
+    /// Sorts `all`, and joins the copies of each series under the rule for data.
+    pub fn join_copies(all: &mut Vec<Self>) {
+        all.sort_by(|one, other| one.key.cmp(&other.key));
+        all.dedup_by(|next, kept| {
+            let same = next.key == kept.key;
+            if same && next.column != kept.column {
+                kept.column.merge(&next.column);
+            }
+            same
+        });
+    }
 }
 
 #[cfg(test)]

@@ -135,6 +135,7 @@ impl Cells {
     }
 
     /// Applies to each slot its value at `time`, which lies in the span, under the rule for data.
+    /// `conflict` is told the position of each that meets another value for that instant, and both.
     #[inline]
     pub(super) fn write(
         &mut self,
@@ -142,10 +143,11 @@ impl Cells {
         time: Timestamp,
         slots: &[u32],
         values: &[f64],
+        mut conflict: impl FnMut(usize, Sample, f64),
     ) -> Result<()> {
         let minute = (time.minute().0 - self.first.0) as usize;
         let offset_ms = (time.0 % MINUTE_MS) as u64;
-        for (&slot, &value) in slots.iter().zip(values) {
+        for (position, (&slot, &value)) in slots.iter().zip(values).enumerate() {
             let group = slot as usize / PAGE_CELLS;
             let page = match self.pages[group][minute] {
                 NO_PAGE => self.take_page(log, group as u32, minute as u32)?,
@@ -155,10 +157,14 @@ impl Cells {
             let old = self.file.mapping.pairs()[index];
             if old == EMPTY {
                 self.filled += 1;
-            } else if let Some(old) = self.decode(slot, minute, old)
-                && !(Sample { time, value }).beats(old)
-            {
-                continue;
+            } else if let Some(old) = self.decode(slot, minute, old) {
+                let new = Sample { time, value };
+                if new.conflicts_with(old) {
+                    conflict(position, new, old.value);
+                }
+                if !new.beats(old) {
+                    continue;
+                }
             }
             let tag = self.check(slot, time.0, value) | offset_ms;
             self.file.mapping.store(index, [value.to_bits(), tag]);

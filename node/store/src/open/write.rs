@@ -2,7 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use twinmon_model::{AttributeList, Batch, Row, TimeRange, Timestamp};
+use twinmon_model::{
+    AttributeList, AttributeRef, Batch, Conflicts, Names, Row, Sample, TimeRange, Timestamp,
+};
 
 use super::{Content, OpenSpan};
 use crate::error::Result;
@@ -13,7 +15,7 @@ const UNKNOWN: u32 = u32::MAX;
 
 impl OpenSpan {
     /// Applies those samples of `batch` that lie in this span.
-    pub(crate) fn write(&self, batch: &Batch) -> Result<()> {
+    pub(crate) fn write(&self, batch: &Batch, conflicts: &mut Conflicts) -> Result<()> {
         let content = &mut *self.content.write();
         let mut writer = Writer {
             servers: vec![UNKNOWN; batch.servers().len()],
@@ -24,7 +26,7 @@ impl OpenSpan {
             batch,
             content,
         };
-        let outcome = batch.rows().try_for_each(|row| writer.row(row));
+        let outcome = batch.rows().try_for_each(|row| writer.row(row, conflicts));
         // Also after a failure: the table already counts on whatever was logged.
         content.log.commit();
         self.dirty.store(true, Relaxed);
@@ -44,18 +46,28 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn row(&mut self, row: Row<'_>) -> Result<()> {
-        let range = self.range;
+    fn row(&mut self, row: Row<'_>, conflicts: &mut Conflicts) -> Result<()> {
+        let (range, batch) = (self.range, self.batch);
+        let mut note = |server: u32, names: &Names, attribute: u32, new: Sample, old: f64| {
+            let attribute = AttributeRef::from_trusted(names.get(attribute));
+            conflicts.add(&batch.servers()[server as usize], attribute, new, old);
+        };
         match row {
             Row::Report { server, time, list, values } if range.contains(time) => {
-                let server = self.server(server)?;
-                let known = self.list(server, list)?;
+                let id = self.server(server)?;
+                let known = self.list(id, list)?;
                 let Content { log, cells, table } = self.content;
-                cells.write(log, time, &table.servers[server as usize].lists[known].1, values)
+                let slots = &table.servers[id as usize].lists[known].1;
+                cells.write(log, time, slots, values, |at, new, old| {
+                    note(server, batch.lists()[list as usize].names(), at as u32, new, old);
+                })
             }
             Row::Scatter { server, time, picks, values } if range.contains(time) => {
                 self.find_slots(server, picks)?;
-                self.content.cells.write(&mut self.content.log, time, &self.slots, values)
+                let Content { log, cells, .. } = self.content;
+                cells.write(log, time, &self.slots, values, |at, new, old| {
+                    note(server, batch.attributes(), picks[at], new, old);
+                })
             }
             Row::Run { server, attribute, times, values } => {
                 let samples = times.iter().map(|&time| Timestamp(time)).zip(values);
@@ -63,7 +75,10 @@ impl Writer<'_> {
                     if count == 0 {
                         self.find_slots(server, &[attribute])?;
                     }
-                    self.content.cells.write(&mut self.content.log, time, &self.slots, &[value])?;
+                    let Content { log, cells, .. } = self.content;
+                    cells.write(log, time, &self.slots, &[value], |_, new, old| {
+                        note(server, batch.attributes(), attribute, new, old);
+                    })?;
                 }
                 Ok(())
             }
