@@ -26,11 +26,10 @@ impl Failure {
     pub(crate) fn unavailable(message: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
-}
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let mut response = (self.status, self.message + "\n").into_response();
+    /// The response with `body` in place of the plain message.
+    pub(crate) fn with_body(&self, body: impl IntoResponse) -> Response {
+        let mut response = (self.status, body).into_response();
         let mut add =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         // Messages quote what was sent, which a browser must not take for a page.
@@ -41,5 +40,11 @@ impl IntoResponse for Failure {
             _ => None,
         };
         response
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        self.with_body(format!("{}\n", self.message))
     }
 }

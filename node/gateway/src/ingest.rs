@@ -1,13 +1,14 @@
 //! From a request's body to acknowledged samples, the same for every format.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use axum::http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use twinmon_client::CallError;
 use twinmon_formats::{
-    Dialect, Intake, Options, Packing, Reader, RemoteWriteReader, TextReader, UnpackError,
+    Dialect, GraphiteReader, InfluxReader, Intake, Options, OtlpReader, Packing, Precision, Reader,
+    RemoteWriteReader, RemoteWriteTwoReader, TextReader, UnpackError, otlp_from_json,
 };
 use twinmon_model::Receipt;
 
@@ -23,36 +24,52 @@ const LARGE_WRITES_MAX: usize = 2;
 const QUEUE_TIME_MAX: Duration = Duration::from_secs(10);
 const IDLE_WORKSPACES_MAX: usize = 8;
 
+/// How many bytes of names a body may spell: this many, and so many for each of its own.
+const SPELLED_BYTES_MAX: usize = 64 << 20;
+const SPELLED_BYTES_PER_BYTE_MAX: usize = 128;
+
 /// What a body holds.
 pub(crate) enum Format {
     RemoteWrite,
+    RemoteWriteTwo,
     Text { content_type: String },
+    Influx { precision: Option<Precision> },
+    Graphite { server_part: Option<NonZeroUsize> },
+    Otlp { is_json: bool },
 }
 
 impl Format {
-    fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::RemoteWrite => "remote_write",
+            Self::RemoteWriteTwo => "remote_write_2",
             Self::Text { .. } => "prometheus_text",
+            Self::Influx { .. } => "influx",
+            Self::Graphite { .. } => "graphite",
+            Self::Otlp { .. } => "otlp",
         }
     }
 
+    /// For OTLP, `bytes` are protobuf.
     fn reader<'a>(&self, bytes: &'a [u8]) -> Box<dyn Reader + Send + 'a> {
         match self {
             Self::RemoteWrite => Box::new(RemoteWriteReader::new(bytes)),
+            Self::RemoteWriteTwo => Box::new(RemoteWriteTwoReader::new(bytes)),
             Self::Text { content_type } => {
                 Box::new(TextReader::new(bytes, Dialect::of(content_type, bytes)))
             }
+            Self::Influx { precision } => Box::new(InfluxReader::new(bytes, *precision)),
+            Self::Graphite { server_part } => Box::new(GraphiteReader::new(bytes, *server_part)),
+            Self::Otlp { .. } => Box::new(OtlpReader::new(bytes)),
         }
     }
 }
 
-/// One write request.
+/// How to read one write request.
 pub(crate) struct Write {
     pub(crate) format: Format,
     pub(crate) packing: Packing,
     pub(crate) options: Options,
-    pub(crate) body: Received,
 }
 
 /// What became of a write whose body could be unpacked.
@@ -67,7 +84,8 @@ pub(crate) struct Outcome {
 pub(crate) struct Ingest {
     small_turns: Arc<Semaphore>,
     large_turns: Arc<Semaphore>,
-    idle: Mutex<Vec<Workspace>>,
+    /// By format, since an intake remembers what the bytes of one mean.
+    idle: Mutex<BTreeMap<&'static str, Vec<Workspace>>>,
 }
 
 #[derive(Default)]
@@ -87,38 +105,72 @@ impl Default for Ingest {
 }
 
 impl Write {
-    pub(crate) async fn run(self, gateway: Arc<Gateway>) -> Result<Outcome, Failure> {
-        let Ingest { small_turns, large_turns, idle } = &gateway.ingest;
-        let turn = wait_for_turn(small_turns).await?;
-        let mut workspace = idle.lock().pop().unwrap_or_default();
-        let outcome = self.store(&gateway, &mut workspace, SMALL_BYTES_MAX).await;
-        if let mut idle = idle.lock()
-            && idle.len() < IDLE_WORKSPACES_MAX
-        {
-            idle.push(workspace);
-        }
-        drop(turn);
+    pub(crate) async fn run(
+        self,
+        gateway: Arc<Gateway>,
+        body: Received,
+    ) -> Result<Outcome, Failure> {
+        let outcome = self.try_small(&gateway, &body).await?;
         if !matches!(outcome, Err(UnpackError::TooLarge { size_bytes: ..=WRITE_BYTES_MAX, .. })) {
             return outcome.map_err(unpack_failure);
         }
-        let (turn, runtime) =
-            (wait_for_turn(large_turns).await?, tokio::runtime::Handle::current());
+        let turn = wait_for_turn(&gateway.ingest.large_turns).await?;
+        let runtime = tokio::runtime::Handle::current();
         let outcome = tokio::task::spawn_blocking(move || {
             // Held here, since this goes on even if the sender hangs up.
-            let _turn = turn;
-            runtime.block_on(self.store(&gateway, &mut Workspace::default(), WRITE_BYTES_MAX))
+            let (_turn, mut workspace) = (turn, Workspace::default());
+            runtime.block_on(self.store(&gateway, &body, &mut workspace, WRITE_BYTES_MAX))
         });
         let failed = |error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error);
         outcome.await.map_err(failed)?.map_err(unpack_failure)
     }
 
+    /// For a body that is known to be small.
+    pub(crate) async fn run_small(
+        &self,
+        gateway: &Gateway,
+        body: &[u8],
+    ) -> Result<Outcome, Failure> {
+        self.try_small(gateway, body).await?.map_err(unpack_failure)
+    }
+
+    async fn try_small(
+        &self,
+        gateway: &Gateway,
+        body: &[u8],
+    ) -> Result<Result<Outcome, UnpackError>, Failure> {
+        let (Ingest { small_turns, idle, .. }, format) = (&gateway.ingest, self.format.name());
+        let _turn = wait_for_turn(small_turns).await?;
+        let mut workspace = idle.lock().entry(format).or_default().pop().unwrap_or_default();
+        let outcome = self.store(gateway, body, &mut workspace, SMALL_BYTES_MAX).await;
+        if let Some(idle) = idle.lock().get_mut(format)
+            && idle.len() < IDLE_WORKSPACES_MAX
+        {
+            idle.push(workspace);
+        }
+        Ok(outcome)
+    }
+
     async fn store(
         &self,
         gateway: &Gateway,
+        body: &[u8],
         Workspace { unpacked, intake }: &mut Workspace,
         bytes_max: usize,
     ) -> Result<Outcome, UnpackError> {
-        let mut reader = self.format.reader(self.packing.unpack(&self.body, bytes_max, unpacked)?);
+        let bytes = self.packing.corrected(body).unpack(body, bytes_max, unpacked)?;
+        let is_json = matches!(self.format, Format::Otlp { is_json: true });
+        let protobuf = match is_json.then(|| otlp_from_json(bytes)).transpose() {
+            Ok(protobuf) => protobuf,
+            Err(error) => {
+                return Ok(Outcome {
+                    failure: Some(Failure::bad_request(error)),
+                    ..Outcome::default()
+                });
+            }
+        };
+        let mut reader = self.format.reader(protobuf.as_deref().unwrap_or(bytes));
+        let mut spelled_room = SPELLED_BYTES_MAX + SPELLED_BYTES_PER_BYTE_MAX * bytes.len();
         intake.restart(self.options.clone());
         let (mut outcome, mut more) = (Outcome::default(), true);
         while more && outcome.failure.is_none() {
@@ -127,6 +179,11 @@ impl Write {
                 Err(error) => outcome.failure = Some(Failure::bad_request(error)),
             }
             let parsed = intake.finish();
+            spelled_room = spelled_room.saturating_sub(parsed.spelled_bytes);
+            if more && spelled_room == 0 {
+                let flaw = "written out, the names of its series take over 128 times its size";
+                outcome.failure = Some(Failure::bad_request(flaw));
+            }
             gateway.metadata.learn(parsed.metadata);
             outcome.receipt.refused.absorb(parsed.refused);
             if parsed.batch.is_empty() {

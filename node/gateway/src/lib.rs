@@ -2,6 +2,7 @@
 
 mod bodies;
 mod failure;
+mod graphite;
 mod ingest;
 mod listen;
 mod metadata;
@@ -24,7 +25,7 @@ use crate::{
     metrics::Metrics,
     trust::{Trust, is_loopback},
 };
-pub use crate::{ingest::WRITE_BYTES_MAX, trust::CheckToken};
+pub use crate::{graphite::Graphite, ingest::WRITE_BYTES_MAX, trust::CheckToken};
 pub use crate::query::{Answered, Querier, QueryOptions, json::answer_json};
 
 /// What a gateway needs.
@@ -39,6 +40,8 @@ pub struct Config {
     pub tls: Option<Arc<ServerConfig>>,
     /// The address of a proxy in front. With one, loopback needs a credential too.
     pub external_url: Option<String>,
+    /// Where to take Graphite plaintext too.
+    pub graphite: Option<Graphite>,
 }
 
 /// What every handler shares.
@@ -58,7 +61,7 @@ pub async fn serve(
     config: Config,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
-    let Config { client, registry, check_token, tls, external_url } = config;
+    let Config { client, registry, check_token, tls, external_url, graphite } = config;
     let on_loopback = check_address(listener.local_addr()?, tls.is_some())?;
     let gateway = Gateway {
         querier: Querier::new(client.clone()),
@@ -69,7 +72,12 @@ pub async fn serve(
         metadata: Catalogue::default(),
         metrics: Metrics::new(registry)?,
     };
-    let router = routes::router(Arc::new(gateway));
+    // Dropping the set ends its task.
+    let (gateway, mut beside) = (Arc::new(gateway), tokio::task::JoinSet::new());
+    if let Some(graphite) = graphite {
+        beside.spawn(graphite.serve(gateway.clone()));
+    }
+    let router = routes::router(gateway);
     listen::accept_until(listener, router, tls.map(TlsAcceptor::from), shutdown).await;
     Ok(())
 }
@@ -88,6 +96,12 @@ pub enum ServeError {
     /// Tokens would cross the network in the clear.
     #[error("HTTP on {0}, which is not loopback, needs a TLS certificate")]
     NeedsTls(SocketAddr),
+    /// Anyone who reached it could write.
+    #[error(
+        "Graphite has no credential, so it is taken on loopback only, not on {0}; from elsewhere, \
+         use a tunnel, or POST to /api/v1/import/graphite"
+    )]
+    GraphiteOffLoopback(SocketAddr),
     /// The proxy's address cannot be read.
     #[error("the external URL {0:?} is not of the form https://HOST[:PORT][/PATH]")]
     ExternalUrl(String),

@@ -1,22 +1,31 @@
 //! The gateway's own metrics, and the page of all the process's.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     extract::State,
     http::{StatusCode, header},
     response::IntoResponse,
 };
+use parking_lot::Mutex;
 use prometheus::{IntCounterVec, Opts, Registry, TextEncoder};
-use twinmon_model::Receipt;
+use twinmon_model::{Reason, Receipt};
 
 use crate::{Gateway, failure::Failure};
+
+/// Some senders hear no answer, and some show none, so the log names a case of each refusal.
+const LOG_PAUSE: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Metrics {
     registry: Registry,
     requests: IntCounterVec,
     kept: IntCounterVec,
     refused: IntCounterVec,
+    logged: Mutex<BTreeMap<(&'static str, Reason), Instant>>,
 }
 
 impl Metrics {
@@ -33,14 +42,15 @@ impl Metrics {
             )?,
             kept: counter(
                 "twinmon_http_samples_kept_total",
-                "Samples written over HTTP and acknowledged by a node.",
+                "Samples written through the gateway and acknowledged by a node.",
                 &["format"],
             )?,
             refused: counter(
                 "twinmon_http_samples_refused_total",
-                "Samples written over HTTP and turned away for good.",
+                "Samples written through the gateway and turned away for good.",
                 &["format", "reason"],
             )?,
+            logged: Mutex::default(),
             registry,
         })
     }
@@ -49,10 +59,15 @@ impl Metrics {
         self.requests.with_label_values(&[route, status.as_str()]).inc();
     }
 
-    pub(crate) fn count_samples(&self, format: &str, receipt: &Receipt) {
+    pub(crate) fn count_samples(&self, format: &'static str, receipt: &Receipt) {
         self.kept.with_label_values(&[format]).inc_by(receipt.kept);
         for (reason, refusal) in receipt.refused.iter() {
             self.refused.with_label_values(&[format, reason.as_str()]).inc_by(refusal.count);
+            let mut logged = self.logged.lock();
+            if logged.get(&(format, reason)).is_none_or(|at| at.elapsed() > LOG_PAUSE) {
+                logged.insert((format, reason), Instant::now());
+                tracing::warn!("{format}: refused as {}: {}", reason.as_str(), refusal.example);
+            }
         }
     }
 }

@@ -104,6 +104,10 @@ fn authority_of(url: &str) -> Option<Authority> {
 
 fn presented(headers: &HeaderMap) -> Result<Presented, Failure> {
     let Some(value) = headers.get(header::AUTHORIZATION) else { return Ok(Presented::Nothing) };
+    // Telegraf sends this when it has no token.
+    if value == "Token" {
+        return Ok(Presented::Nothing);
+    }
     let read = || {
         let (scheme, content) = value.to_str().ok()?.split_once(' ')?;
         match &*scheme.to_ascii_lowercase() {

@@ -72,6 +72,7 @@ impl Running {
             }),
             tls: None,
             external_url: None,
+            graphite: None,
         };
         adjust(&mut config);
         let listener = TcpListener::bind("127.0.0.1:0").await?;

@@ -28,9 +28,9 @@ enum Command {
     /// Set up a cluster, or see how it is
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Load samples from files
+    /// Load samples from files or from a Prometheus
     Import(import::Args),
-    /// Print samples as CSV
+    /// Print samples as CSV, Prometheus text or line protocol
     Export(export::Args),
     /// Evaluate a PromQL expression
     Query(query::Args),

@@ -10,6 +10,7 @@ use twinmon_model::{
 
 use crate::{
     Metadata, Options, Span,
+    notation::Flaw,
     options::{InstanceRule, Labels},
     spellings::{Key, Spellings},
 };
@@ -18,6 +19,10 @@ use crate::{
 const FULL_SAMPLES: usize = 1 << 20;
 /// or at this many bytes of names and metadata.
 const FULL_NAME_BYTES: usize = 8 << 20;
+/// or when this many bytes of names were spelled, so that a caller can bound the work.
+const FULL_SPELLED_BYTES: usize = 256 << 20;
+/// The most bytes in the names of all series of one line or point, which is never split.
+const FAN_OUT_BYTES_MAX: usize = 16 << 20;
 
 /// A parser of one input.
 pub trait Reader {
@@ -52,6 +57,9 @@ pub struct Parsed {
     pub span: Span,
     /// Remarks on how the input was read, for the person who supplied it.
     pub notes: Vec<String>,
+    /// The size of the names of all series read. Formats that share names can spell far more than
+    /// their own size.
+    pub spelled_bytes: usize,
 }
 
 /// Applies [`Options`] to what parsers read, and collects it into batches. Its buffers are reused
@@ -136,7 +144,9 @@ impl Intake {
     #[inline]
     pub fn is_full(&self) -> bool {
         let names = self.builder.name_bytes().max(self.spellings.size_bytes() / 2);
-        self.samples >= FULL_SAMPLES || names + self.metadata_bytes >= FULL_NAME_BYTES
+        self.samples >= FULL_SAMPLES
+            || names + self.metadata_bytes >= FULL_NAME_BYTES
+            || self.parsed.spelled_bytes >= FULL_SPELLED_BYTES
     }
 
     /// Takes everything and starts an empty batch.
@@ -180,7 +190,36 @@ impl Intake {
         labels: impl FnOnce() -> Result<Labels<'a>, E>,
     ) -> Result<SeriesIndex, E> {
         let hole = if self.instance.exports_own { 0..0 } else { hole };
-        let key = (&bytes[..hole.start], &bytes[hole.end..]);
+        self.find_or_learn((&bytes[..hole.start], &bytes[hole.end..]), instance, labels)
+    }
+
+    /// Like [`Self::series_spelled`], for a `key` that already lacks the instance.
+    #[inline]
+    pub(crate) fn series_keyed<'a, E: From<NameError>>(
+        &mut self,
+        key: Key<'_>,
+        instance: &[u8],
+        labels: impl FnOnce() -> Result<Labels<'a>, E>,
+    ) -> Result<SeriesIndex, E> {
+        self.count_spelled(key.0.len() + key.1.len() + instance.len());
+        if self.instance.exports_own {
+            return Ok(self.series(labels()?)?);
+        }
+        self.find_or_learn(key, instance, labels)
+    }
+
+    #[inline]
+    pub(crate) fn count_spelled(&mut self, bytes: usize) {
+        self.parsed.spelled_bytes += bytes;
+    }
+
+    #[inline]
+    fn find_or_learn<'a, E: From<NameError>>(
+        &mut self,
+        key: Key<'_>,
+        instance: &[u8],
+        labels: impl FnOnce() -> Result<Labels<'a>, E>,
+    ) -> Result<SeriesIndex, E> {
         match self.spellings.find(key, &mut self.builder) {
             Some(attribute) => Ok(self.place(instance, attribute)?),
             None => Ok(self.learn(key, instance, labels()?)?),
@@ -273,6 +312,13 @@ impl Intake {
         }
     }
 
+    /// Adds a sample at the time that its input gave, if it gave one.
+    #[inline]
+    pub(crate) fn push_at(&mut self, series: SeriesIndex, time: Option<Timestamp>, value: f64) {
+        let time = time.map_or(self.options.time, |time| self.time(time));
+        self.push(series, time, value);
+    }
+
     #[cold]
     pub(crate) fn refuse(&mut self, reason: Reason, count: u64, example: impl FnOnce() -> String) {
         self.parsed.refused.add(reason, count, example);
@@ -288,6 +334,15 @@ impl Intake {
             self.metadata_bytes += note.len();
             self.parsed.notes.push(note);
         }
+    }
+}
+
+/// Refuses a line or point whose `series` would each repeat `shared_bytes` of names too often.
+#[inline]
+pub(crate) fn check_fan_out(shared_bytes: usize, series: usize) -> Result<(), Flaw> {
+    match shared_bytes.saturating_mul(series) > FAN_OUT_BYTES_MAX {
+        true => Err(Flaw::Malformed("the names of its series may take 16 MiB in all")),
+        false => Ok(()),
     }
 }
 

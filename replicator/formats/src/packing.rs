@@ -5,6 +5,7 @@ use std::io::Read;
 use flate2::bufread::MultiGzDecoder;
 
 const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
+const ZSTD_MAGIC: &[u8] = &[0x28, 0xB5, 0x2F, 0xFD];
 
 /// How a body is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub enum Packing {
     Snappy,
     /// gzip.
     Gzip,
+    /// Zstandard.
+    Zstd,
 }
 
 impl Packing {
@@ -24,6 +27,7 @@ impl Packing {
             "identity" => Some(Self::Plain),
             "snappy" => Some(Self::Snappy),
             "gzip" | "x-gzip" => Some(Self::Gzip),
+            "zstd" => Some(Self::Zstd),
             _ => None,
         }
     }
@@ -31,6 +35,16 @@ impl Packing {
     /// Whether `bytes` start as gzip does.
     pub fn is_gzip(bytes: &[u8]) -> bool {
         bytes.starts_with(GZIP_MAGIC)
+    }
+
+    /// What `body` is really in. vmagent's queue can hold blocks in snappy under a header that says
+    /// zstd, and the reverse.
+    pub fn corrected(self, body: &[u8]) -> Self {
+        match (self, body.starts_with(ZSTD_MAGIC)) {
+            (Self::Snappy | Self::Zstd, true) => Self::Zstd,
+            (Self::Zstd, false) => Self::Snappy,
+            _ => self,
+        }
     }
 
     /// The unpacked `body`. `buffer` is scratch space, worth keeping for the next body.
@@ -45,7 +59,7 @@ impl Packing {
             false => Ok(size_bytes),
         };
         if let Some((found, magic)) = FOREIGN.iter().find(|(_, magic)| body.starts_with(magic))
-            && (self, *magic) != (Self::Gzip, GZIP_MAGIC)
+            && !matches!((self, *magic), (Self::Gzip, GZIP_MAGIC) | (Self::Zstd, ZSTD_MAGIC))
         {
             return Err(self.corrupt(format!("it is {found}")));
         }
@@ -71,13 +85,29 @@ impl Packing {
                 if declared <= body.len().saturating_mul(1032) {
                     allow(declared)?;
                 }
-                buffer.clear();
-                // The trailer speaks only for the last member, and may lie.
-                let mut bounded = MultiGzDecoder::new(body).take(bytes_max as u64 + 1);
-                allow(bounded.read_to_end(buffer).map_err(|e| self.corrupt(e))?)?;
+                allow(self.drain(MultiGzDecoder::new(body), bytes_max, buffer)?)?;
+                Ok(buffer)
+            }
+            Self::Zstd => {
+                let declared = zstd::zstd_safe::get_frame_content_size(body);
+                let declared = declared.map_err(|_| self.corrupt("it has no zstd header"))?;
+                allow(declared.unwrap_or_default() as usize)?;
+                let decoder = zstd::Decoder::with_buffer(body).map_err(|e| self.corrupt(e))?;
+                allow(self.drain(decoder, bytes_max, buffer)?)?;
                 Ok(buffer)
             }
         }
+    }
+
+    /// Stops just past `bytes_max`: a declared size speaks for one member only, and may lie.
+    fn drain(
+        self,
+        from: impl Read,
+        bytes_max: usize,
+        to: &mut Vec<u8>,
+    ) -> Result<usize, UnpackError> {
+        to.clear();
+        from.take((bytes_max as u64).saturating_add(1)).read_to_end(to).map_err(|e| self.corrupt(e))
     }
 
     fn corrupt(self, cause: impl ToString) -> UnpackError {
@@ -85,6 +115,7 @@ impl Packing {
             Self::Plain => "uncompressed",
             Self::Snappy => "in snappy's block format",
             Self::Gzip => "gzip",
+            Self::Zstd => "zstd",
         };
         UnpackError::Corrupt { expected, cause: cause.to_string() }
     }
@@ -93,7 +124,7 @@ impl Packing {
 /// What senders use by mistake. No valid snappy block or text starts like any of these.
 const FOREIGN: [(&str, &[u8]); 3] = [
     ("gzip", GZIP_MAGIC),
-    ("zstd", &[0x28, 0xB5, 0x2F, 0xFD]),
+    ("zstd", ZSTD_MAGIC),
     ("in snappy's framed format", b"\xFF\x06\0\0sNaPpY"),
 ];
 

@@ -13,6 +13,20 @@ pub(crate) enum Field<'a> {
     Fixed32,
 }
 
+impl Field<'_> {
+    /// Appends the content of a repeated `fixed64` or `double`, packed or not.
+    pub(crate) fn add_words(self, out: &mut Vec<u64>) -> Result<(), Broken> {
+        match self {
+            Self::Fixed64(word) => out.push(word),
+            Self::Bytes(packed) if packed.len().is_multiple_of(8) => {
+                out.extend(packed.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
+            }
+            _ => return Err(Broken),
+        }
+        Ok(())
+    }
+}
+
 /// The unread fields of one message.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fields<'a>(pub(crate) &'a [u8]);
@@ -39,15 +53,28 @@ impl<'a> Fields<'a> {
         Ok(Some((key >> 3, field)))
     }
 
+    /// The content of the next field `wanted`. After damage to the framing there is no more.
+    #[inline]
+    pub(crate) fn next_message(&mut self, wanted: u64) -> Result<Option<&'a [u8]>, Broken> {
+        loop {
+            match self.next().inspect_err(|_| self.0 = &[])? {
+                None => return Ok(None),
+                Some((number, _)) if number != wanted => {}
+                Some((_, Field::Bytes(message))) => return Ok(Some(message)),
+                Some(_) => return Err(Broken),
+            }
+        }
+    }
+
     #[inline(always)]
-    fn take<const LEN: usize>(&mut self) -> Result<[u8; LEN], Broken> {
+    pub(crate) fn take<const LEN: usize>(&mut self) -> Result<[u8; LEN], Broken> {
         let (taken, rest) = self.0.split_first_chunk().ok_or(Broken)?;
         self.0 = rest;
         Ok(*taken)
     }
 
     #[inline(always)]
-    fn varint(&mut self) -> Result<u64, Broken> {
+    pub(crate) fn varint(&mut self) -> Result<u64, Broken> {
         if let [byte @ ..0x80, rest @ ..] = self.0 {
             self.0 = rest;
             return Ok(u64::from(*byte));
@@ -62,4 +89,25 @@ impl<'a> Fields<'a> {
         }
         Err(Broken)
     }
+}
+
+#[inline]
+pub(crate) fn put_varint(mut number: u64, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+pub(crate) fn put_number(field: u64, number: u64, out: &mut Vec<u8>) {
+    put_varint(field << 3, out);
+    put_varint(number, out);
+}
+
+#[inline]
+pub(crate) fn put_bytes(field: u64, content: &[u8], out: &mut Vec<u8>) {
+    put_varint(field << 3 | 2, out);
+    put_varint(content.len() as u64, out);
+    out.extend_from_slice(content);
 }

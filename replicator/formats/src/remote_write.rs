@@ -1,5 +1,7 @@
 //! Prometheus remote write 1.0.
 
+use std::borrow::Cow;
+
 use twinmon_model::{LABELS_MAX, NameError, Reason, Sample, Timestamp};
 
 use crate::{
@@ -28,11 +30,15 @@ impl<'a> RemoteWriteReader<'a> {
         Self { size_bytes, fields, series_number: 0, samples: Vec::new() }
     }
 
+    pub(crate) fn unread_bytes(&self) -> usize {
+        self.fields.0.len()
+    }
+
     #[inline]
     fn read_series(&mut self, message: &[u8], intake: &mut Intake) {
         self.series_number += 1;
         self.samples.clear();
-        let place = || format!("series {} {}", self.series_number, describe(message));
+        let place = || format!("series {} {}", self.series_number, describe(labels(message)));
         let series = match TimeSeries::walk(message, &mut self.samples) {
             Ok(series) => series,
             Err(flaw) => {
@@ -40,14 +46,7 @@ impl<'a> RemoteWriteReader<'a> {
                 return intake.refuse(flaw.reason(), count, || format!("{}: {flaw}", place()));
             }
         };
-        for (reason, count, what) in [
-            (Reason::NativeHistogram, series.histograms, "native histograms"),
-            (Reason::Exemplar, series.exemplars, "exemplars"),
-        ] {
-            if count > 0 {
-                intake.refuse(reason, count, || format!("{}: {what} are not stored", place()));
-            }
-        }
+        series.unstored.refuse(intake, place);
         if self.samples.is_empty() {
             return;
         }
@@ -82,7 +81,7 @@ impl Reader for RemoteWriteReader<'_> {
                 Some((1 | 3, _)) => return Err(broken(Broken)),
                 // Skipping these as unknown fields would acknowledge samples that were never read.
                 Some((4 | 5, _)) => {
-                    let message = "this is remote write 2.0; send a prometheus.WriteRequest (1.0)";
+                    let message = "this is remote write 2.0, but its Content-Type does not say so";
                     return Err(ReadError::Format(message.to_owned()));
                 }
                 Some(_) => {}
@@ -94,8 +93,28 @@ impl Reader for RemoteWriteReader<'_> {
 
 struct TimeSeries<'a> {
     spelling: Spelling<'a>,
-    exemplars: u64,
-    histograms: u64,
+    unstored: Unstored,
+}
+
+/// What a series held beside its samples.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Unstored {
+    pub(crate) exemplars: u64,
+    pub(crate) histograms: u64,
+}
+
+impl Unstored {
+    #[inline]
+    pub(crate) fn refuse(self, intake: &mut Intake, place: impl Fn() -> String) {
+        for (reason, count, what) in [
+            (Reason::NativeHistogram, self.histograms, "native histograms"),
+            (Reason::Exemplar, self.exemplars, "exemplars"),
+        ] {
+            if count > 0 {
+                intake.refuse(reason, count, || format!("{}: {what} are not stored", place()));
+            }
+        }
+    }
 }
 
 impl<'a> TimeSeries<'a> {
@@ -103,11 +122,11 @@ impl<'a> TimeSeries<'a> {
     fn walk(message: &'a [u8], samples: &mut Vec<Sample>) -> Result<Self, Flaw> {
         let mut fields = Fields(message);
         let mut spelling = Spelling { bytes: &[], hole: 0..0, instance: &[] };
-        let (mut exemplars, mut histograms) = (0, 0);
+        let mut unstored = Unstored::default();
         loop {
             let start = message.len() - fields.0.len();
             match fields.next()? {
-                None => return Ok(Self { spelling, exemplars, histograms }),
+                None => return Ok(Self { spelling, unstored }),
                 Some((1, Field::Bytes(message_of_label))) => {
                     let end = message.len() - fields.0.len();
                     spelling.bytes = &message[..end];
@@ -118,12 +137,9 @@ impl<'a> TimeSeries<'a> {
                         (spelling.hole, spelling.instance) = (start..end, value);
                     }
                 }
-                Some((2, Field::Bytes(_))) if samples.len() == SERIES_SAMPLES_MAX => {
-                    return Err(Flaw::Malformed("a series may have 2097152 samples in a request"));
-                }
-                Some((2, Field::Bytes(message))) => samples.push(sample(message)?),
-                Some((3, Field::Bytes(_))) => exemplars += 1,
-                Some((4, Field::Bytes(_))) => histograms += 1,
+                Some((2, Field::Bytes(message))) => add_sample(message, samples)?,
+                Some((3, Field::Bytes(_))) => unstored.exemplars += 1,
+                Some((4, Field::Bytes(_))) => unstored.histograms += 1,
                 Some((1..=4, _)) => return Err(Broken.into()),
                 Some(_) => {}
             }
@@ -133,7 +149,7 @@ impl<'a> TimeSeries<'a> {
 
 impl From<Broken> for Flaw {
     fn from(_: Broken) -> Self {
-        Self::Malformed("this is not a prometheus.TimeSeries")
+        Self::Malformed("it does not follow its protobuf schema")
     }
 }
 
@@ -160,21 +176,29 @@ fn label(message: &[u8]) -> Result<(&[u8], &[u8]), Broken> {
 }
 
 #[inline(always)]
-fn sample(message: &[u8]) -> Result<Sample, Broken> {
+pub(crate) fn add_sample(message: &[u8], samples: &mut Vec<Sample>) -> Result<(), Flaw> {
+    if samples.len() == SERIES_SAMPLES_MAX {
+        return Err(Flaw::Malformed("a series may have 2097152 samples in a request"));
+    }
     let (mut fields, mut sample) = (Fields(message), Sample { time: Timestamp(0), value: 0.0 });
     while let Some(field) = fields.next()? {
         match field {
             (1, Field::Fixed64(bits)) => sample.value = f64::from_bits(bits),
             (2, Field::Varint(time)) => sample.time = Timestamp(time as i64),
-            (1 | 2, _) => return Err(Broken),
+            (1 | 2, _) => return Err(Broken.into()),
             _ => {}
         }
     }
-    Ok(sample)
+    samples.push(sample);
+    Ok(())
 }
 
-fn labels(series: &[u8]) -> Result<Labels<'_>, Flaw> {
-    let text = |bytes| str::from_utf8(bytes).map_err(|_| NameError::NotUtf8);
+#[inline]
+pub(crate) fn label_text(bytes: &[u8]) -> Result<Cow<'_, str>, NameError> {
+    str::from_utf8(bytes).map(Cow::from).map_err(|_| NameError::NotUtf8)
+}
+
+pub(crate) fn labels(series: &[u8]) -> Result<Labels<'_>, Flaw> {
     let (mut fields, mut labels) = (Fields(series), Labels::with_capacity(8));
     while let Some(field) = fields.next()? {
         if let (1, Field::Bytes(message)) = field {
@@ -182,15 +206,15 @@ fn labels(series: &[u8]) -> Result<Labels<'_>, Flaw> {
                 return Err(NameError::TooManyLabels.into());
             }
             let (name, value) = label(message)?;
-            labels.push((text(name)?.into(), text(value)?.into()));
+            labels.push((label_text(name)?, label_text(value)?));
         }
     }
     Ok(labels)
 }
 
 /// The labels of a series for a message, if they can be read.
-fn describe(series: &[u8]) -> String {
-    let labels = labels(series).unwrap_or_default();
+pub(crate) fn describe(labels: Result<Labels<'_>, Flaw>) -> String {
+    let labels = labels.unwrap_or_default();
     let labels: Vec<_> =
         labels.iter().map(|(name, value)| format!("{}={value:?}", name.escape_debug())).collect();
     format!("{{{}}}", labels.join(","))

@@ -1,15 +1,15 @@
 //! Prometheus's text format, and OpenMetrics.
 
-use std::{io::BufRead, ops::Range};
+use std::{io::Read, ops::Range};
 
 use twinmon_model::{INSTANCE_LABEL, Reason, Timestamp};
 
 use crate::{
-    Intake, LINE_BYTES_MAX, Metadata, MetricKind, ReadError, Reader,
+    Intake, Metadata, MetricKind, ReadError, Reader,
     intake::Spelling,
-    lines::{Line, Lines, excerpt},
+    lines::{self, Line, Lines},
     notation::{self, Flaw},
-    value::{parse_float, spell_bound},
+    value::{parse_float, parse_integer, spell_bound},
 };
 
 /// The two text formats differ in the unit of their timestamps.
@@ -51,29 +51,23 @@ pub struct TextReader<R> {
     family: Metadata,
 }
 
-impl<R: BufRead> TextReader<R> {
+impl<R: Read> TextReader<R> {
     /// A reader of `input`.
     pub fn new(input: R, dialect: Dialect) -> Self {
         Self { lines: Lines::new(input), dialect, family: Metadata::default() }
     }
 }
 
-impl<R: BufRead> Reader for TextReader<R> {
+impl<R: Read> Reader for TextReader<R> {
     fn fill(&mut self, intake: &mut Intake) -> Result<bool, ReadError> {
         while !intake.is_full() {
-            let Some(Line { number, text, too_long, has_bare_returns }) = self.lines.next()? else {
+            let Some(line @ Line { text, .. }) = self.lines.next()? else {
                 pass_on(&mut self.family, intake);
                 return Ok(false);
             };
-            let place = || format!("line {number}: {}", excerpt(text));
+            let place = || line.place();
             match text {
-                _ if too_long => intake.refuse(Reason::Malformed, 1, || {
-                    format!("{}: a line may take {LINE_BYTES_MAX} bytes", place())
-                }),
-                [b'#', ..] if has_bare_returns => intake.refuse(Reason::Malformed, 1, || {
-                    format!("{}: lines must end with LF or CRLF, not CR alone", place())
-                }),
-                [] => {}
+                _ if !line.admit(intake) => {}
                 [b'#', comment @ ..] => drop(read_comment(comment, &mut self.family, intake)),
                 _ => match read_sample(text, self.dialect, self.family.kind, intake) {
                     Ok(false) => {}
@@ -148,11 +142,7 @@ fn read_sample(
             intake.series_spelled(spelling, labels)?
         }
     };
-    let time = match line.time {
-        Some(time) => intake.time(time),
-        None => intake.options().time,
-    };
-    intake.push(series, time, line.value);
+    intake.push_at(series, line.time, line.value);
     Ok(line.has_exemplar)
 }
 
@@ -204,6 +194,9 @@ impl<'a> SampleLine<'a> {
 
 #[inline]
 fn timestamp(word: &[u8], dialect: Dialect) -> Result<Timestamp, Flaw> {
+    if let (Dialect::Prometheus, Some(milliseconds)) = (dialect, parse_integer(word)) {
+        return Ok(Timestamp(milliseconds));
+    }
     let number = parse_float(word).filter(|number| number.is_finite());
     match dialect {
         Dialect::Prometheus => number
@@ -218,13 +211,9 @@ fn timestamp(word: &[u8], dialect: Dialect) -> Result<Timestamp, Flaw> {
 
 /// Whether most of the first lines of `head` are samples or descriptions of them.
 pub fn is_prometheus_text(head: &[u8]) -> bool {
-    let (mut lines, mut votes) = (Lines::new(head), 0);
-    while let Ok(Some(Line { number: ..=50, text, .. })) = lines.next() {
-        votes += match text {
-            _ if text.starts_with(b"# HELP ") || text.starts_with(b"# TYPE ") => 1,
-            [] | [b'#', ..] => 0,
-            _ => SampleLine::split(text, Dialect::OpenMetrics).map_or(-1, |_| 1),
-        };
-    }
-    votes > 0
+    lines::poll(head, |text| match text {
+        _ if text.starts_with(b"# HELP ") || text.starts_with(b"# TYPE ") => 1,
+        [b'#', ..] => 0,
+        _ => SampleLine::split(text, Dialect::OpenMetrics).map_or(-1, |_| 1),
+    })
 }

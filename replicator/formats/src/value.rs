@@ -24,6 +24,31 @@ pub(crate) fn parse_float(text: &[u8]) -> Option<f64> {
     Some(if value.is_nan() { parse_word(text).unwrap_or(f64::from_bits(NAN_BITS)) } else { value })
 }
 
+/// Reads a whole number with an optional sign.
+#[inline]
+pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
+    let digits = text.strip_prefix(b"-").or(text.strip_prefix(b"+")).unwrap_or(text);
+    if !(1..=19).contains(&digits.len()) {
+        return None;
+    }
+    // Nineteen digits fit a `u64`. Eight are read at once, since timestamps are long.
+    let (words, rest) = digits.as_chunks();
+    let mut number = 0;
+    for &word in words {
+        let word = u64::from_le_bytes(word) ^ 0x3030_3030_3030_3030;
+        if (word | word.wrapping_add(0x0606_0606_0606_0606)) & 0xF0F0_F0F0_F0F0_F0F0 != 0 {
+            return None;
+        }
+        let pairs = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+        number = number * 100_000_000 + (fours & 0xFFFF) * 10_000 + (fours >> 32);
+    }
+    for digit in rest {
+        number = number * 10 + u64::from(digit.checked_sub(b'0').filter(|digit| *digit < 10)?);
+    }
+    if text[0] == b'-' { 0_i64.checked_sub_unsigned(number) } else { number.try_into().ok() }
+}
+
 /// Reads what [`write_exact`] gives for a value that is not finite.
 pub(crate) fn parse_word(text: &[u8]) -> Option<f64> {
     if let Some((_, bits)) = WORDS.iter().find(|(word, _)| word.as_bytes() == text) {

@@ -1,26 +1,28 @@
 //! `twinmon import`: files into the cluster.
 
+mod bookmark;
+mod remote;
 mod send;
 mod source;
 
-use std::{io::Write, path::PathBuf};
+use std::{io::Write, num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::tz::TimeZone;
 use twinmon_client::{Client, Role};
-use twinmon_formats::{CsvOptions, DateOrder, DecimalMark, Intake, Options, Span};
+use twinmon_formats::{CsvOptions, DateOrder, DecimalMark, Intake, Options, Precision, Span};
 use twinmon_model::{
     Batch, Clock, Reason, Receipt, Refusals, Server, SystemClock, TimeError, Timestamp,
 };
 
-use self::source::{Format, Source};
+use self::source::{Format, Reading, Source};
 
-/// Imports CSV, Prometheus text or OpenMetrics files.
+/// Imports files, or the past of a Prometheus.
 #[derive(clap::Args)]
 pub struct Args {
     /// Files to read, plain or gzip; - is standard input
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present = "remote_read", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The server of series that name none
     #[arg(long, value_name = "S", value_parser = Server::new)]
@@ -28,6 +30,9 @@ pub struct Args {
     /// A label for every series
     #[arg(long = "label", value_name = "K=V")]
     labels: Vec<String>,
+    /// A label to remove from every series
+    #[arg(long = "drop-label", value_name = "K")]
+    dropped: Vec<String>,
     /// Shift all samples so that the last is at T: RFC 3339, Unix seconds, or `now`
     #[arg(long, value_name = "T", value_parser = parse_end)]
     end_at: Option<Timestamp>,
@@ -46,6 +51,14 @@ pub struct Args {
     /// How to read a CSV date such as 01/02/2027 [default: told from the file]
     #[arg(long, value_parser = ["day-first", "month-first"])]
     dates: Option<String>,
+    /// The unit of line protocol's timestamps: ns, us, ms, s, m or h [default: ns]
+    #[arg(long)]
+    precision: Option<Precision>,
+    /// Which dotted part of a Graphite path names the server, from 1, where no tag does
+    #[arg(long, value_name = "N")]
+    graphite_server_part: Option<NonZeroUsize>,
+    #[command(flatten)]
+    remote: remote::Args,
     #[command(flatten)]
     access: crate::AccessArg,
 }
@@ -58,8 +71,23 @@ fn parse_zone(text: &str) -> Result<TimeZone, jiff::Error> {
     jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text)
 }
 
+fn options(args: &Args) -> anyhow::Result<Options> {
+    let time = args.end_at.unwrap_or_else(|| SystemClock.now());
+    let mut options = Options { server: args.server.clone(), deep: true, ..Options::new(time) };
+    for label in &args.labels {
+        options.add_label(label).with_context(|| format!("--label {label:?}"))?;
+    }
+    for label in &args.dropped {
+        options.drop_label(label).with_context(|| format!("--drop-label {label:?}"))?;
+    }
+    Ok(options)
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let mut job = Job::new(&args)?;
+    if args.remote.remote_read.is_some() {
+        return remote::run(&args, options(&args)?).await;
+    }
+    let mut job = Job::new(&args, options(&args)?)?;
     let client = if args.dry_run { None } else { Some(args.access.connect(Role::Write)?) };
     if let Some(client) = &client {
         client.topology().await.context("nothing was imported")?;
@@ -86,24 +114,34 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         receipt.kept = tally.samples;
     }
     receipt.refused.absorb(tally.refused);
-    // The exit status still tells the outcome to a caller that has closed the pipe.
-    let _ = std::io::stdout()
-        .write_all(summary(&receipt, tally.span.shifted(shift_ms), is_dry).as_bytes());
     let mut faults = tally.errors;
+    faults.extend(sent.err().map(|error| error.to_string()));
+    conclude(&receipt, tally.span.shifted(shift_ms), is_dry, faults)
+}
+
+/// Prints the summary, and fails with all that went wrong.
+fn conclude(
+    receipt: &Receipt,
+    span: Span,
+    is_dry: bool,
+    mut faults: Vec<String>,
+) -> anyhow::Result<()> {
+    // The exit status still tells the outcome to a caller that has closed the pipe.
+    let _ = std::io::stdout().write_all(summary(receipt, span, is_dry).as_bytes());
     faults.extend(receipt.refused.to_string().lines().map(str::to_owned));
     if receipt.refused.count(Reason::TooOld) > 0 {
         faults.push("to keep old samples, lengthen `twinmon retention` or pass --end-at".into());
     }
-    faults.extend(sent.err().map(|error| error.to_string()));
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
 
 fn summary(receipt: &Receipt, span: Span, is_dry: bool) -> String {
-    let Receipt { kept, refused } = receipt;
+    let Receipt { kept, refused, conflicts } = receipt;
     let verb = if is_dry { "readable (dry run)" } else { "kept" };
     let mut lines = vec![format!("{kept} samples {verb}, {} refused", refused.total())];
     lines.extend(refused.iter().map(|(reason, it)| format!("  {}: {}", reason.as_str(), it.count)));
+    lines.extend((conflicts.count > 0).then(|| conflicts.to_string()));
     lines.extend(span.bounds().map(|(first, last)| format!("times from {first} to {last}")));
     lines.join("\n") + "\n"
 }
@@ -111,9 +149,8 @@ fn summary(receipt: &Receipt, span: Span, is_dry: bool) -> String {
 /// The files, and how to read them.
 struct Job {
     sources: Vec<Source>,
-    format: Option<Format>,
+    reading: Reading,
     options: Options,
-    csv: CsvOptions,
     progress: ProgressBar,
 }
 
@@ -128,12 +165,7 @@ struct Tally {
 }
 
 impl Job {
-    fn new(args: &Args) -> anyhow::Result<Self> {
-        let time = args.end_at.unwrap_or_else(|| SystemClock.now());
-        let mut options = Options { server: args.server.clone(), deep: true, ..Options::new(time) };
-        for label in &args.labels {
-            options.add_label(label).with_context(|| format!("--label {label:?}"))?;
-        }
+    fn new(args: &Args, options: Options) -> anyhow::Result<Self> {
         let csv = CsvOptions {
             zone: args.zone.clone(),
             decimal: (args.decimal.as_ref())
@@ -152,7 +184,10 @@ impl Job {
             None => (ProgressBar::no_length(), "{spinner} {bytes} {msg}"),
         };
         let progress = progress.with_style(ProgressStyle::with_template(template)?);
-        Ok(Self { sources, format: args.format, options, csv, progress })
+        let (format, precision, server_part) =
+            (args.format, args.precision, args.graphite_server_part);
+        let reading = Reading { format, csv, precision, server_part };
+        Ok(Self { sources, reading, options, progress })
     }
 
     /// Reads everything once to find its end. One shift for all files keeps them aligned.
@@ -173,7 +208,7 @@ impl Job {
             parsed.batch.is_empty() || deliver(parsed.batch)
         };
         for source in &self.sources {
-            let read = source.reader(self.format, &self.csv, &self.progress).map_err(Into::into);
+            let read = source.reader(&self.reading, &self.progress).map_err(Into::into);
             let read = read.and_then(|mut reader| {
                 loop {
                     let more = reader.fill(&mut intake);

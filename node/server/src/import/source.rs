@@ -2,7 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Cursor, Read, Seek},
+    io::{self, Cursor, Read, Seek},
+    num::NonZeroUsize,
     os::fd::AsFd,
     path::{Path, PathBuf},
 };
@@ -11,7 +12,8 @@ use anyhow::{Context, ensure};
 use flate2::read::MultiGzDecoder;
 use indicatif::ProgressBar;
 use twinmon_formats::{
-    CsvOptions, CsvReader, Dialect, Packing, Reader, TextReader, is_prometheus_text,
+    CsvOptions, CsvReader, Dialect, GraphiteReader, InfluxReader, Packing, Precision, Reader,
+    TextReader, is_graphite, is_line_protocol, is_prometheus_text,
 };
 
 /// How much of a file is looked at to tell its format.
@@ -23,6 +25,17 @@ pub enum Format {
     Csv,
     Prometheus,
     Openmetrics,
+    #[value(alias = "line-protocol")]
+    Influx,
+    Graphite,
+}
+
+/// What the command line says about the files.
+pub struct Reading {
+    pub format: Option<Format>,
+    pub csv: CsvOptions,
+    pub precision: Option<Precision>,
+    pub server_part: Option<NonZeroUsize>,
 }
 
 pub struct Source {
@@ -69,24 +82,21 @@ impl Source {
     }
 
     /// A reader from the start, which moves `progress` on by the bytes that it takes.
-    pub fn reader(
-        &self,
-        format: Option<Format>,
-        csv: &CsvOptions,
-        progress: &ProgressBar,
-    ) -> io::Result<Box<dyn Reader>> {
+    pub fn reader(&self, reading: &Reading, progress: &ProgressBar) -> io::Result<Box<dyn Reader>> {
         let mut input = Peeked::new(Box::new(progress.wrap_read(self.open()?)), 2);
         if Packing::is_gzip(input.head()) {
             input = Peeked::new(Box::new(MultiGzDecoder::new(input)), 0);
         }
         let input = Peeked::new(Box::new(input), HEAD_BYTES);
-        let text = |input, dialect| Box::new(TextReader::new(BufReader::new(input), dialect));
-        let (dialect, is_text) = (Dialect::of("", input.head()), is_prometheus_text(input.head()));
-        Ok(match format.or_else(|| self.format_by_name()) {
-            Some(Format::Openmetrics) => text(input, Dialect::OpenMetrics),
-            Some(Format::Prometheus) => text(input, dialect),
-            None if is_text => text(input, dialect),
-            Some(Format::Csv) | None => Box::new(CsvReader::new(input, csv.clone())),
+        let Reading { format, ref csv, precision, server_part } = *reading;
+        let dialect = Dialect::of("", input.head());
+        let format = format.or_else(|| self.format_by_name());
+        Ok(match format.unwrap_or_else(|| format_by_content(input.head())) {
+            Format::Csv => Box::new(CsvReader::new(input, csv.clone())),
+            Format::Prometheus => Box::new(TextReader::new(input, dialect)),
+            Format::Openmetrics => Box::new(TextReader::new(input, Dialect::OpenMetrics)),
+            Format::Influx => Box::new(InfluxReader::new(input, precision)),
+            Format::Graphite => Box::new(GraphiteReader::new(input, server_part)),
         })
     }
 
@@ -96,8 +106,20 @@ impl Source {
             "csv" | "tsv" => Some(Format::Csv),
             "prom" => Some(Format::Prometheus),
             "om" => Some(Format::Openmetrics),
+            "lp" | "influx" => Some(Format::Influx),
+            "graphite" => Some(Format::Graphite),
             _ => None,
         }
+    }
+}
+
+fn format_by_content(head: &[u8]) -> Format {
+    let is_described = [&b"# TYPE "[..], b"# HELP "].iter().any(|word| head.starts_with(word));
+    match head {
+        _ if is_line_protocol(head) => Format::Influx,
+        _ if !is_described && is_graphite(head) => Format::Graphite,
+        _ if is_prometheus_text(head) => Format::Prometheus,
+        _ => Format::Csv,
     }
 }
 

@@ -48,6 +48,12 @@ pub struct Args {
     /// The address of a proxy in front. Loopback then needs a token too
     #[arg(long, value_name = "URL")]
     external_url: Option<String>,
+    /// Take Graphite plaintext here, over TCP and UDP. Loopback only, since it has no credential
+    #[arg(long, value_name = "ADDR")]
+    graphite: Option<SocketAddr>,
+    /// Which dotted part of a Graphite path names the server, from 1, where no tag does
+    #[arg(long, value_name = "N", requires = "graphite")]
+    graphite_server_part: Option<std::num::NonZeroUsize>,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -55,6 +61,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let given_tls = args.tls_cert.as_deref().zip(args.tls_key.as_deref());
     let given_tls = given_tls.map(|(chain, key)| tls::from_files(chain, key)).transpose()?;
+    let graphite = bind_graphite(&args).await?;
     let Started { access, store, listener, address } = start::start(&args).await?;
     let tls = match given_tls {
         None if !args.http.ip().is_loopback() => Some(tls::from_access(&access)?),
@@ -81,6 +88,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         client: client.clone(),
         check_token: Arc::new(move |token| checking.known().credentials.check_token(token)),
         tls,
+        graphite,
         external_url: args.external_url,
     };
     let (http_address, quic_address) = (http.local_addr()?, listener.address()?);
@@ -107,6 +115,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     tokio::task::spawn_blocking(move || service.stop()).await?.context("the last flush failed")?;
     start::require_current(&known.records, &access, &args.data)?;
     Ok(served?)
+}
+
+async fn bind_graphite(args: &Args) -> anyhow::Result<Option<twinmon_gateway::Graphite>> {
+    let Some(address) = args.graphite else { return Ok(None) };
+    let bound = twinmon_gateway::Graphite::bind(address, args.graphite_server_part).await;
+    let graphite = bound.with_context(|| format!("cannot listen for Graphite on {address}"))?;
+    tracing::info!("taking Graphite on {}", graphite.address()?);
+    Ok(Some(graphite))
 }
 
 fn registry(service: &Service, client: &Client, listener: &Listener) -> anyhow::Result<Registry> {

@@ -1,0 +1,152 @@
+//! Graphite plaintext over TCP and UDP. It has no credential, so it stays on loopback, and no
+//! replies, so a sender learns of trouble only by not being read.
+
+use std::{io, net::SocketAddr, num::NonZeroUsize, sync::Arc, time::Duration};
+
+use axum::http::StatusCode;
+use tokio::{
+    io::AsyncReadExt,
+    net::{TcpListener, TcpStream, UdpSocket},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use twinmon_formats::{Options, Packing};
+use twinmon_model::{Clock, Reason, Receipt, SystemClock};
+
+use crate::{
+    Gateway, ServeError,
+    ingest::{Format, Outcome, Write},
+    trust::is_loopback,
+};
+
+const CONNECTIONS_MAX: usize = 1024;
+/// How much is read before it is written, and so the longest line.
+const BUFFER_BYTES: usize = 256 << 10;
+const DATAGRAM_BYTES_MAX: usize = 64 << 10;
+const IDLE_MAX: Duration = Duration::from_secs(3600);
+const PAUSE: Duration = Duration::from_millis(500);
+
+/// The sockets of a Graphite listener.
+#[derive(Debug)]
+pub struct Graphite {
+    streams: TcpListener,
+    datagrams: UdpSocket,
+    server_part: Option<NonZeroUsize>,
+}
+
+impl Graphite {
+    /// Binds `address`, which must be loopback, for TCP and UDP. Where no tag names the server,
+    /// the dotted part of the path with the number `server_part` does.
+    pub async fn bind(
+        address: SocketAddr,
+        server_part: Option<NonZeroUsize>,
+    ) -> Result<Self, ServeError> {
+        if !is_loopback(address.ip()) {
+            return Err(ServeError::GraphiteOffLoopback(address));
+        }
+        let streams = TcpListener::bind(address).await?;
+        Ok(Self { datagrams: UdpSocket::bind(streams.local_addr()?).await?, streams, server_part })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> io::Result<SocketAddr> {
+        self.streams.local_addr()
+    }
+
+    /// Runs until it is dropped.
+    pub(crate) async fn serve(self, gateway: Arc<Gateway>) {
+        let (sink, mut tasks) = (Sink { gateway, server_part: self.server_part }, JoinSet::new());
+        tasks.spawn(sink.clone().read_datagrams(self.datagrams));
+        loop {
+            // At the limit, senders wait in the backlog: they would not notice being dropped.
+            tokio::select! {
+                Some(_) = tasks.join_next() => {}
+                accepted = self.streams.accept(), if tasks.len() <= CONNECTIONS_MAX => match accepted {
+                    Ok((stream, _)) => drop(tasks.spawn(sink.clone().read_stream(stream))),
+                    Err(error) => {
+                        tracing::warn!("cannot accept a Graphite connection: {error}");
+                        sleep(PAUSE).await;
+                    }
+                },
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Sink {
+    gateway: Arc<Gateway>,
+    server_part: Option<NonZeroUsize>,
+}
+
+impl Sink {
+    async fn read_stream(self, mut stream: TcpStream) {
+        let (mut buffer, mut is_first) = (Vec::with_capacity(BUFFER_BYTES), true);
+        while let Ok(Ok(read @ 1..)) = timeout(IDLE_MAX, stream.read_buf(&mut buffer)).await {
+            let Some(last) = buffer.iter().rev().take(read).position(|&byte| byte == b'\n') else {
+                if buffer.len() >= BUFFER_BYTES {
+                    return self.refuse("a line of over 256 KiB ended its connection");
+                }
+                continue;
+            };
+            if std::mem::take(&mut is_first) && is_from_browser(&buffer) {
+                return self.refuse("a connection spoke HTTP or TLS, and was closed");
+            }
+            let whole = buffer.len() - last;
+            self.store(&buffer[..whole]).await;
+            buffer.drain(..whole);
+        }
+        // With a timestamp after it, even if that is cut, the value is known to be whole.
+        match buffer.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).count() {
+            0 => {}
+            3 => self.store(&buffer).await,
+            _ => self.refuse("a connection ended in the middle of a line"),
+        }
+    }
+
+    async fn read_datagrams(self, socket: UdpSocket) {
+        let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+        while socket.readable().await.is_ok() {
+            while buffer.len() + DATAGRAM_BYTES_MAX < BUFFER_BYTES
+                && socket.try_recv_buf(&mut buffer).is_ok()
+            {
+                buffer.push(b'\n');
+            }
+            self.store(&buffer).await;
+            buffer.clear();
+        }
+    }
+
+    /// Returns once the lines are stored or refused for good.
+    async fn store(&self, lines: &[u8]) {
+        let format = Format::Graphite { server_part: self.server_part };
+        let options = Options::new(SystemClock.now());
+        let write = Write { format, packing: Packing::Plain, options };
+        let mut is_told = false;
+        while let Err(failure) | Ok(Outcome { failure: Some(failure), .. }) =
+            write.run_small(&self.gateway, lines).await
+        {
+            if !std::mem::replace(&mut is_told, true) {
+                tracing::warn!("cannot store Graphite lines: {}", failure.message);
+            }
+            if failure.status == StatusCode::BAD_REQUEST {
+                return;
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    fn refuse(&self, cause: &str) {
+        let mut receipt = Receipt::default();
+        receipt.refused.add(Reason::Malformed, 1, || cause.to_owned());
+        let format = Format::Graphite { server_part: None };
+        self.gateway.metrics.count_samples(format.name(), &receipt);
+    }
+}
+
+/// Any web page can make a browser send lines of its choice to a port on loopback, but only after
+/// an HTTP request line or the start of a TLS handshake.
+fn is_from_browser(start: &[u8]) -> bool {
+    let method_len = start.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    start[method_len..].starts_with(b" /") || start.starts_with(&[0x16, 0x03])
+}
