@@ -238,7 +238,7 @@ fn write_unevenly(single: &Cluster, cluster: &Cluster, origin: i64, random: &mut
 fn write_to_twins(cluster: &Cluster, side: &str, lines: &[Line]) {
     let client = cluster.client().unwrap();
     let topology = block_on(async move { client.topology().await }).unwrap();
-    let access = Access::load(&cluster.access("admin")).unwrap();
+    let access = Access::load(cluster.access("admin")).unwrap();
     for node in topology.members().filter(|node| node.name.ends_with(side)) {
         let mut batch = BatchBuilder::default();
         for (number, (key, sample)) in lines.iter().enumerate() {
@@ -430,7 +430,8 @@ fn hanging_up_stops_the_work_on_other_nodes() -> Result<()> {
     let worker = &cluster.nodes[0].process;
     let idle = worker.cpu_time()?;
     wait_for("the work to begin", || {
-        Ok(ensure!(worker.cpu_time()? > idle + Duration::from_millis(500)))
+        ensure!(worker.cpu_time()? > idle + Duration::from_millis(500));
+        Ok(())
     })?;
     write(&cluster.nodes[0], ["up 1".to_owned()]);
     ensure!(!asking.is_finished(), "the query should outlast the test");
@@ -438,6 +439,7 @@ fn hanging_up_stops_the_work_on_other_nodes() -> Result<()> {
     wait_for("the work to end", || {
         let before = worker.cpu_time()?;
         std::thread::sleep(Duration::from_millis(500));
-        Ok(ensure!(worker.cpu_time()? <= before + Duration::from_millis(10)))
+        ensure!(worker.cpu_time()? <= before + Duration::from_millis(10));
+        Ok(())
     })
 }

@@ -1,5 +1,7 @@
 //! The engine over series in memory.
 
+#![expect(clippy::unwrap_used, reason = "helpers of tests")]
+
 use std::{
     sync::{Arc, mpsc},
     task::{Context, Waker},
