@@ -23,17 +23,37 @@ enum Benchmark {
     Sets(sets::Args),
     History(history::Args),
     Churn(churn::Args),
+    Queries(twinmon_bench::benchmarks::queries::Args),
+    Dashboard(twinmon_bench::dashboard::Args),
+    Protocols(twinmon_bench::benchmarks::protocols::Args),
+    Samples(twinmon_bench::samples::Args),
+    Healing(twinmon_bench::benchmarks::healing::Args),
+    Routing(twinmon_bench::benchmarks::routing::Args),
+    Expansion(twinmon_bench::expansion::Args),
+    Drill(twinmon_bench::drill::Args),
+    Promql(twinmon_bench::conformance::Args),
 }
 
 fn main() -> Result<()> {
     let Arguments { benchmark, json, setting } = Arguments::parse();
-    if cfg!(debug_assertions) {
+    if cfg!(debug_assertions) && !matches!(benchmark, Benchmark::Promql(_) | Benchmark::Drill(_)) {
         eprintln!("This is not a release build, so the figures mean nothing.");
     }
     let table = match &benchmark {
         Benchmark::Ingest(args) => ingest::run(args, &setting),
         Benchmark::Sets(args) => sets::run(args, &setting),
         Benchmark::History(args) => history::run(args, &setting),
+        Benchmark::Drill(args) => return twinmon_bench::drill::run(args, setting.seed),
+        Benchmark::Promql(args) => return twinmon_bench::conformance::run(args),
+        Benchmark::Routing(args) => twinmon_bench::benchmarks::routing::run(args, &setting),
+        Benchmark::Expansion(args) => twinmon_bench::expansion::run(args),
+        Benchmark::Healing(args) => twinmon_bench::benchmarks::healing::run(args, &setting),
+        Benchmark::Protocols(args) => twinmon_bench::benchmarks::protocols::run(args, &setting),
+        Benchmark::Samples(args) => return twinmon_bench::samples::run(args),
+        Benchmark::Queries(args) => twinmon_bench::benchmarks::queries::run(args, &setting),
+        Benchmark::Dashboard(args) => {
+            return twinmon_bench::dashboard::run(args, &setting.peers, setting.seed);
+        }
         Benchmark::Churn(args) => churn::run(args, &setting),
     }?;
     if json {

@@ -216,3 +216,30 @@ fn a_real_node_exporter_is_scraped_and_agrees_with_the_built_in_collectors() -> 
     assert!(compared > 40, "{compared}");
     Ok(())
 }
+
+#[test]
+fn an_agent_sleeps_through_ring_changes_and_outlives_the_nodes_in_its_access_file() -> Result<()> {
+    let mut cluster = Cluster::pairs(1)?;
+    let (access, times) = (cluster.access("collector"), recent_times(6));
+    cluster.nodes.iter_mut().try_for_each(|node| node.process.kill())?;
+    Agent::start(&cluster, &access, &[]).report(&times[..2]);
+    cluster.nodes.iter_mut().try_for_each(|node| node.start())?;
+    let added = cluster.add_pair("p2", &[])?;
+    cluster.nodes[added].iter_mut().try_for_each(|node| node.start())?;
+    for words in [["promote", "p2"], ["drain", "p1"], ["promote", "p1"]] {
+        cluster.run(&[&["cluster"], &words[..]].concat())?;
+    }
+    let mut agent = Agent::start(&cluster, &access, &[]);
+    agent.report(&times[2..3]);
+    wait_for_empty_spool(&cluster);
+    check_times(&cluster, &times[..3]);
+    agent.stop();
+
+    cluster.nodes[..2].iter_mut().try_for_each(|node| node.process.kill())?;
+    cluster.run(&["cluster", "forget", "p1"])?;
+    let mut agent = Agent::start(&cluster, &access, &[]);
+    agent.report(&times[3..]);
+    wait_for_empty_spool(&cluster);
+    check_times(&cluster, &times[3..]);
+    Ok(())
+}

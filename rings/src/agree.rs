@@ -135,7 +135,7 @@ impl Rings {
                 let _ = timeout(COURTESY, told).await;
             }
         };
-        let told: Vec<_> = topology.members().map(|node| tell(node)).collect();
+        let told: Vec<_> = topology.members().map(tell).collect();
         join_all(told).await;
         self.client.learn(proposal.records_after().iter().cloned().collect())?;
         Ok(())

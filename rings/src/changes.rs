@@ -1,13 +1,13 @@
 //! Adding, draining, cancelling and forgetting, and the reasons to refuse each.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use futures::future::join_all;
 use twinmon_client::call::PutRecords;
 use twinmon_model::{
     Member, Minute, Pair, PairState, Record, Stage, Topology, WEIGHT_MAX, format_duration,
 };
-use twinmon_wire::{Credentials, host_of};
+use twinmon_wire::{Credentials, is_loopback};
 
 use crate::{Proposal, RingError, Rings, agree::Parent, refuse};
 
@@ -147,12 +147,6 @@ fn may_add(topology: &Topology, pair: &str, addresses: &[String]) -> Result<(), 
         }
     }
     Ok(())
-}
-
-fn is_loopback(address: &str) -> bool {
-    host_of(address).is_ok_and(|host| {
-        host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    })
 }
 
 fn may_drain(topology: &Topology, pair: &str) -> Result<(), RingError> {

@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use twinmon_client::call::{GetRetention, GetTopology};
-use twinmon_model::{Pair, PairState, Stage, Timestamp, Topology};
+use twinmon_model::{Handover, Member, Pair, PairState, Stage, Timestamp, Topology};
 
 use crate::{
     RingError, Rings,
@@ -106,8 +106,19 @@ impl Rings {
             return Ok(());
         };
         let parent = self.agree(|_| false, at_rest).await?;
-        let repaired = self.hand_over(&parent.topology, handover).await?;
-        self.commit(&parent.propose(|layout| layout.owed.retain(|one| one != handover))).await?;
+        let mut repaired = self.hand_over(&parent.topology, handover).await?;
+        // The node may have been replaced meanwhile. Until it has healed, only its twin has them.
+        let is_twin = |one: &&Member| one.pair == handover.pair && one.name != handover.node;
+        let twin = parent.topology.members().find(is_twin);
+        let mut left = twin.map(|twin| Handover { node: twin.name.clone(), ..handover.clone() });
+        if let Some(due) = left.take_if(|left| is_enabled(&parent.topology, &left.node)) {
+            repaired += self.hand_over(&parent.topology, &due).await?;
+        }
+        let proposal = parent.propose(|layout| {
+            layout.owed.retain(|one| one != handover);
+            layout.owed.extend(left);
+        });
+        self.commit(&proposal).await?;
         tracing::info!(repaired, "{} has handed over what it held alone", handover.node);
         Ok(())
     }

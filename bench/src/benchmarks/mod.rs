@@ -2,8 +2,12 @@
 //! table. A wrong answer is an error; a missed target is only a row.
 
 pub mod churn;
+pub mod healing;
 pub mod history;
 pub mod ingest;
+pub mod queries;
+pub mod routing;
+pub mod protocols;
 pub mod sets;
 
 use std::{ops::Range, time::Instant};

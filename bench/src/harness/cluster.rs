@@ -2,6 +2,7 @@
 
 use std::{
     net::SocketAddr,
+    ops::Range,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -48,6 +49,22 @@ impl Cluster {
         nodes.iter_mut().try_for_each(|node| node.process.start())?;
         nodes.iter_mut().try_for_each(Node::wait_ready)?;
         Ok(Self { nodes, access_folder: folder, directory })
+    }
+
+    /// Runs `cluster add-pair` for `pair` at free addresses, with more `words`. Returns where its
+    /// nodes are in [`Self::nodes`]. They are not started yet.
+    pub fn add_pair(&mut self, pair: &str, words: &[&str]) -> Result<Range<usize>> {
+        self.add_pair_at(&format!("{pair}={},{}", free_address()?, free_address()?), words)
+    }
+
+    /// Like [`Self::add_pair`], for a pair spelled with its addresses.
+    pub fn add_pair_at(&mut self, pair: &str, words: &[&str]) -> Result<Range<usize>> {
+        let (out, first) = (self.directory().join("added"), self.nodes.len());
+        let add = ["cluster", "add-pair", pair, "--out", &out.to_string_lossy()];
+        for data in self.run(&[&add, words].concat())?.lines() {
+            self.nodes.push(Node::new(Path::new(data))?);
+        }
+        Ok(first..self.nodes.len())
     }
 
     /// A directory for the caller's own files, removed with the cluster.

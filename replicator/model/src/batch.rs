@@ -213,14 +213,31 @@ impl Batch {
     }
 
     /// The samples for whose server (a position in [`Self::servers`]) and minute `keep` holds.
+    /// It may be asked twice.
     pub fn filter(&self, mut keep: impl FnMut(u32, Minute) -> bool) -> Batch {
         let mut kept = Batch::default();
         let mut servers = vec![None; self.servers().len()];
         let mut lists = vec![None; self.lists.len()];
         let mut attributes = vec![None; self.attributes().len()];
         let Batch { lists: kept_lists, body } = &mut kept;
-        let mut renumber = |names: &mut Names, at: u32| {
-            *attributes[at as usize].get_or_insert_with(|| names.push(self.attributes().get(at)))
+        // A gateway cuts every request into a part for each pair, and growing would cost the most.
+        let (values, picks) = self.rows().fold((0, 0), |(all, picked), row| match row {
+            Row::Report { server, time, values, .. } if keep(server, time.minute()) => {
+                (all + values.len(), picked)
+            }
+            Row::Scatter { server, time, values, .. } if keep(server, time.minute()) => {
+                (all + values.len(), picked + values.len())
+            }
+            _ => (all, picked),
+        });
+        body.values.reserve(values);
+        body.picks.reserve(picks);
+        let mut used = Vec::with_capacity(picks.min(attributes.len()));
+        let mut renumber = |at: u32| {
+            *attributes[at as usize].get_or_insert_with(|| {
+                used.push(at);
+                used.len() as u32 - 1
+            })
         };
         for row in self.rows() {
             let before = body.values.len();
@@ -232,7 +249,7 @@ impl Batch {
                 }
                 Row::Scatter { server, time, picks, values } if keep(server, time.minute()) => {
                     body.values.extend_from_slice(values);
-                    body.picks.extend(picks.iter().map(|&at| renumber(&mut body.attributes, at)));
+                    body.picks.extend(picks.iter().map(|&at| renumber(at)));
                     (server, Shape::Scatter { time })
                 }
                 Row::Run { server, attribute, times, values } => {
@@ -245,13 +262,14 @@ impl Batch {
                     if body.values.len() == before {
                         continue;
                     }
-                    (server, Shape::Run { attribute: renumber(&mut body.attributes, attribute) })
+                    (server, Shape::Run { attribute: renumber(attribute) })
                 }
                 _ => continue,
             };
             let server = copy_once(self.servers(), server, &mut servers, &mut body.servers);
             body.heads.push(Head { server, len: (body.values.len() - before) as u32, shape });
         }
+        body.attributes = self.attributes().select(&used);
         kept
     }
 }

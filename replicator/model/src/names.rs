@@ -49,6 +49,22 @@ impl Names {
         &self.bytes[start..self.ends[position]]
     }
 
+    /// The names at `positions`, in that order.
+    pub fn select(&self, positions: &[u32]) -> Self {
+        let size_bytes = positions.iter().map(|&at| self.get(at).len()).sum();
+        let (bytes, ends) = (Vec::with_capacity(size_bytes), Vec::with_capacity(positions.len()));
+        let mut selected = Self { bytes, ends };
+        // Neighbours are copied in one piece.
+        for run in positions.chunk_by(|&at, &next| at + 1 == next) {
+            let (first, last) = (run[0] as usize, run[run.len() - 1] as usize);
+            let (from, to) =
+                (first.checked_sub(1).map_or(0, |at| self.ends[at]), selected.bytes.len());
+            selected.bytes.extend_from_slice(&self.bytes[from..self.ends[last]]);
+            selected.ends.extend(self.ends[first..=last].iter().map(|end| end - from + to));
+        }
+        selected
+    }
+
     /// How many names there are.
     #[inline]
     pub fn len(&self) -> usize {

@@ -140,6 +140,12 @@ pub fn host_of(address: &str) -> Result<&str, String> {
     }
 }
 
+/// Whether only its own machine can reach `address`, which is `HOST:PORT`.
+pub fn is_loopback(address: &str) -> bool {
+    let host = host_of(address).unwrap_or_default();
+    host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
 /// Where the local single node keeps its data unless told otherwise.
 pub fn default_data_dir() -> PathBuf {
     let shared = || env::home_dir().unwrap_or_default().join(".local/share");

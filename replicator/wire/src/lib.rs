@@ -9,7 +9,7 @@ mod node;
 mod page;
 mod quic;
 
-pub use access::{Access, AccessError, default_data_dir, host_of, write_private};
+pub use access::{Access, AccessError, default_data_dir, host_of, is_loopback, write_private};
 pub use authority::Authority;
 pub use call::{Call, Reply, Request};
 pub use credential::{Caller, Credential, Credentials, Role};

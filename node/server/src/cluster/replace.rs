@@ -3,18 +3,17 @@
 use std::{
     fs,
     io::Write,
-    net::IpAddr,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use twinmon_client::{Access, Client, Role};
 use twinmon_model::{Clock, Member, SystemClock, Topology};
-use twinmon_wire::{Authority, host_of};
+use twinmon_wire::{Authority, is_loopback};
 
 use super::{
     init::{parse_address, require_vacant},
-    members::{answers, hand_over, member, publish, survey, twin_of},
+    members::{Survey, member, twin_of},
 };
 use crate::{
     AccessArg,
@@ -44,32 +43,26 @@ pub async fn run(Args { node, address, out, twin_lost, access }: Args) -> anyhow
         .context("this access file cannot issue credentials; use the cluster's admin.toml")?;
     let directory = out.join(&node);
     let client = Client::connect(admin.clone())?;
-    let (mut records, topology) = survey(&client).await?;
-    let new = describe(&topology, &node, address)?;
+    let survey = Survey::of(&client).await?;
+    let (mut records, Survey { topology, up, .. }) = (survey.records.clone(), &survey);
+    let new = describe(topology, &node, address)?;
     require_vacant(&directory)?;
-    let twin = &twin_of(&topology, &new).context("a single node has no twin to fill another")?;
+    let twin = &twin_of(topology, &new).context("a single node has no twin to fill another")?;
     ensure!(
         twin.enabled,
         "{} is disabled; enable it first, so that reads have its data",
         twin.name
     );
-    let first = if answers(&client, &twin.name).await {
-        hand_over(&client, &node, &twin.name).await?;
-        twin.name.clone()
-    } else if twin_lost {
-        let mut others =
-            topology.members().filter(|other| other.pair != new.pair || other.name == node);
-        loop {
-            let other = others.next().context("no node answers")?;
-            if answers(&client, &other.name).await {
-                break other.name.clone();
-            }
-        }
+    let first = if up.contains(&twin.name) {
+        survey.hand_over(&node, &twin.name).await?;
+        &twin.name
     } else {
-        bail!(
-            "{} does not answer, so {node} may hold the only copy; start it, or say --twin-lost",
-            twin.name
+        let twin = &twin.name;
+        ensure!(
+            twin_lost,
+            "{twin} does not answer, so {node} may hold the only copy; start it, or say --twin-lost"
         );
+        up.iter().find(|other| **other != node).context("no other node answers")?
     };
 
     let addresses = [&new.address, &twin.address].map(String::clone).to_vec();
@@ -78,7 +71,7 @@ pub async fn run(Args { node, address, out, twin_lost, access }: Args) -> anyhow
     let news = vec![new.draft(&records, now), Authority::draft(&access, &records, now)?];
     news.iter().for_each(|record| _ = records.apply(record.clone()));
     Identity { access, seed: records.iter().cloned().collect() }.save(&directory)?;
-    if let Err(error) = publish(&client, &topology, &first, news).await {
+    if let Err(error) = survey.publish(first, news).await {
         fs::remove_dir_all(&directory)?;
         return Err(error.context("run the same command again"));
     }
@@ -119,11 +112,6 @@ fn describe(topology: &Topology, name: &str, address: Option<String>) -> anyhow:
         );
     }
     Ok(Member { name: name.to_owned(), pair: pair.clone(), address, enabled: true })
-}
-
-fn is_loopback(address: &str) -> bool {
-    let host = host_of(address).unwrap_or_default();
-    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// A single node's access files name only itself, and would be of no use once it is down.

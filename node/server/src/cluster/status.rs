@@ -61,6 +61,7 @@ struct NodeReport<'a> {
     enabled: bool,
     up: bool,
     error: Option<String>,
+    lag_seconds: Option<u64>,
     status: Option<NodeStatus>,
 }
 
@@ -121,11 +122,20 @@ async fn ask_node<'a>(client: &Client, member: &'a Member) -> NodeReport<'a> {
             Ok(Err(error)) => (None, Some(error.to_string())),
             Err(_) => (None, Some(format!("{name}: no answer in {ANSWER_TIMEOUT:?}"))),
         };
-    NodeReport { name, address, enabled: *enabled, up: status.is_some(), error, status }
+    let lag_seconds = status.as_ref().and_then(lag).map(|lag| lag.as_secs());
+    NodeReport {
+        name,
+        address,
+        enabled: *enabled,
+        up: status.is_some(),
+        error,
+        lag_seconds,
+        status,
+    }
 }
 
 fn table(pairs: &[PairReport<'_>]) -> String {
-    let head = "PAIR STATE SHARE NODE ADDRESS HEALTH SERIES SAMPLES STORED DISK-FREE MEMORY-FREE UPTIME VERSION";
+    let head = "PAIR STATE SHARE NODE ADDRESS HEALTH LAG SERIES SAMPLES STORED DISK-FREE MEMORY-FREE UPTIME VERSION";
     let mut rows = vec![head.split(' ').map(str::to_owned).collect::<Vec<_>>()];
     let mut notes = String::new();
     for pair in pairs {
@@ -159,10 +169,19 @@ fn table(pairs: &[PairReport<'_>]) -> String {
     rows.iter().map(line).collect::<String>() + &notes + end
 }
 
-fn figures(
-    NodeStatus { store, memory_free_bytes, uptime_seconds, version, .. }: &NodeStatus,
-) -> [String; 7] {
+/// For how long the node may have lacked samples of its twin, if it has ever had them all.
+fn lag(NodeStatus { now, missed, healing, .. }: &NodeStatus) -> Option<Duration> {
+    if missed.is_none() && healing.pending.is_none() {
+        return Some(Duration::ZERO);
+    }
+    let lag_ms = now.0.saturating_sub(healing.caught_up_at?.0);
+    Some(Duration::from_secs(lag_ms.max(0) as u64 / 1000))
+}
+
+fn figures(status: &NodeStatus) -> [String; 8] {
+    let NodeStatus { store, memory_free_bytes, uptime_seconds, version, .. } = status;
     [
+        lag(status).map_or("unknown".into(), format_duration),
         HumanCount(store.series).to_string(),
         HumanCount(store.samples).to_string(),
         HumanBytes(store.open_bytes + store.sealed_bytes + store.history_bytes).to_string(),
