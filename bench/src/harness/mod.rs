@@ -3,6 +3,7 @@
 //! Everything here blocks, and may be called from async code too. A process is killed and a
 //! directory removed when its owner is dropped.
 
+pub mod agent;
 mod cluster;
 mod http;
 mod process;
@@ -37,6 +38,13 @@ pub fn program(name: &str) -> Result<PathBuf> {
     candidates.find(|path| path.is_file()).with_context(|| {
         format!("{name} is not beside {}: run `cargo build` first", current.display())
     })
+}
+
+/// Python with the packages in `bench/tests/python/requirements.txt`, as `scripts/test` sets it up.
+pub fn python() -> Command {
+    let mut command = Command::new(std::env::var_os("TWINMON_PYTHON").unwrap_or("python3".into()));
+    command.env("PYTHONDONTWRITEBYTECODE", "1").env("no_proxy", "*");
+    command
 }
 
 /// A new temporary directory, under `$TMPDIR`.

@@ -154,6 +154,24 @@ async fn samples_arrive_with_their_labels() -> Result {
 }
 
 #[tokio::test]
+async fn version_two_is_told_what_was_written() -> Result {
+    let gateway = Running::start(|_| {}).await?;
+    for (exemplar, status) in [(Vec::new(), 204), (field(4, &[]), 400)] {
+        let series = field(5, &[field(1, &[1, 2]), field(2, &[]), exemplar].concat());
+        let message = [field(4, b""), field(4, b"__name__"), field(4, b"up"), series].concat();
+        let schema = "application/x-protobuf;proto=io.prometheus.write.v2.Request";
+        let request = gateway.post(REMOTE, snappy(&message)?).header("content-type", schema);
+        let headers = expect(request, status, "").await?;
+        assert_eq!(headers["x-prometheus-remote-write-samples-written"], "1");
+        assert_eq!(headers["x-prometheus-remote-write-exemplars-written"], "0");
+    }
+    let packed = zstd::bulk::compress(&series(&[("__name__", "z")]), 1)?;
+    expect(gateway.post(REMOTE, packed).header("content-encoding", "zstd"), 204, "").await?;
+    assert_eq!(gateway.take(), ["/up 0", "/up 0", "/z 1"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn good_samples_are_kept_beside_bad_ones() -> Result {
     let gateway = Running::start(|_| {}).await?;
     expect(gateway.post(TEXT, "a 1\nb one\nc 3"), 400, "line 2: \"b one\": the value is not")
@@ -176,9 +194,9 @@ async fn unreadable_requests_are_refused_by_cause() -> Result {
     let zipped = |body| gateway.post(TEXT, body).header("content-encoding", "gzip");
     let huge = vec![b'\n'; WRITE_BYTES_MAX + 1];
     for (request, status, words) in [
-        (remote()?.header("content-type", version_two), 415, "remote write 1.0"),
+        (remote()?.header("content-type", version_two), 400, "remote write 1.0"),
         (remote()?.header("content-type", "text/plain"), 415, "Content-Type"),
-        (remote()?.header("content-encoding", "zstd"), 415, "send snappy"),
+        (remote()?.header("content-encoding", "br"), 415, "send snappy or zstd"),
         (gateway.post(REMOTE, message.clone()), 400, "not in snappy's block format"),
         (gateway.post(REMOTE, gzip(&message)?), 400, "it is gzip"),
         (gateway.post(REMOTE, ""), 400, "snappy"),
@@ -218,6 +236,12 @@ async fn what_may_succeed_later_is_to_be_retried() -> Result {
     *gateway.node.error.lock() = Some(CallError::Overloaded("the disk is full".to_owned()));
     let headers = expect(gateway.post(TEXT, "a 1\nbad"), 503, "the disk is full").await?;
     assert_eq!(headers["retry-after"], "1");
+    *gateway.node.error.lock() = Some(CallError::Failed("broken".to_owned()));
+    expect(gateway.post("/write", "m x=1"), 500, "broken").await?;
+    let otlp = r#"{"resourceMetrics":{"scopeMetrics":{"metrics":
+        {"name":"a","gauge":{"dataPoints":{"timeUnixNano":1,"asInt":1}}}}}}"#;
+    let otlp = gateway.post("/v1/metrics", otlp).header("content-type", "application/json");
+    expect(otlp, 503, "broken").await?;
     expect(gateway.get("/-/ready"), 503, "not ready").await?;
     expect(gateway.get("/-/healthy"), 200, "healthy").await?;
     Ok(())

@@ -151,12 +151,16 @@ fn labels(
 /// paths have dots or tags, or their timestamps are plainly seconds.
 pub fn is_graphite(head: &[u8]) -> bool {
     lines::poll(head, |text| {
-        let Ok((names, _, time)) = split(text) else { return -i32::from(text[0] != b'#') };
-        let path = names.split(|&byte| byte == b';').next().unwrap_or_default();
-        let is_recent = time.is_some_and(|time| time.0 > 1_000_000_000_000);
-        match path.iter().any(|byte| b"{, \t".contains(byte)) {
-            true => -1,
-            false => i32::from(is_recent || path.contains(&b'.') || path != names),
+        let path = text.split(|byte| b"; \t".contains(byte)).next().unwrap_or_default();
+        match split(text) {
+            _ if text[0] == b'#' => 0,
+            // A row of a table starts with its time.
+            _ if text[0].is_ascii_digit() || path.iter().any(|byte| b"{,\"".contains(byte)) => -1,
+            Ok((names, _, time)) => {
+                let is_recent = time.is_some_and(|time| time.0 > 1_000_000_000_000);
+                i32::from(is_recent || path.contains(&b'.') || names.contains(&b'='))
+            }
+            Err(_) => 0,
         }
     })
 }

@@ -78,7 +78,9 @@ impl<R: Read> Lines<R> {
         }
         self.number += 1;
         let text = trim_start(&self.buffer[self.start..self.end]).trim_ascii_end();
-        let has_bare_returns = !is_whole && text.contains(&b'\r');
+        // Between quotes a carriage return can be part of a name, so there the format decides.
+        let has_bare_returns =
+            !is_whole && text.contains(&b'\r') && (text[0] == b'#' || !text.contains(&b'"'));
         Ok(Some(Line { number: self.number, text, too_long, has_bare_returns }))
     }
 

@@ -1,6 +1,11 @@
 //! The readers and the writer, from the outside.
 
 mod csv;
+mod fuzz;
+mod graphite;
+mod influx;
+mod otlp;
+mod remote_two;
 mod remote_write;
 mod text;
 
