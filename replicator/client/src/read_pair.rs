@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use twinmon_model::{Digest, PairId, Series, SeriesKey, SeriesSeed, Topology};
 use twinmon_wire::{
     CallError,
-    call::{DigestPage, PageDigest, ReadPage},
+    call::{DigestPage, GetStatus, PageDigest, ReadPage},
 };
 
 use crate::{
@@ -60,10 +60,7 @@ impl PairReader {
             Ok(stretch) => return Ok(stretch),
             Err(error) => self.client.heed(error),
         };
-        if matches!(error, CallError::Unreachable(_)) && !self.topology.is_single() {
-            self.client.look_for_news(&self.topology);
-        }
-        Err(error)
+        Err(self.client.recheck(&self.topology, error).await)
     }
 
     async fn read_both(
@@ -101,13 +98,44 @@ impl PairReader {
             (Ok(page), Ok(other)) => {
                 let pair = &self.topology.pair(self.pair).name;
                 self.client.0.metrics.differing_pages.with_label_values(&[pair]).inc();
-                Ok(page.merge(other))
+                Ok(self.merge([(first, page), (second, other)]).await)
             }
             (Ok(page), Err(_)) | (Err(_), Ok(page)) => Ok(page),
             (Err(one), Err(other)) => {
                 Err(combine(vec![(first.name.clone(), one), (second.name.clone(), other)]))
             }
         }
+    }
+
+    /// Joins two twins' stretches from the same point, as far as both reach.
+    async fn merge(&self, mut sides: [(&Twin, Stretch); 2]) -> Stretch {
+        sides.sort_by_key(|(_, stretch)| !stretch.unreadable.is_empty());
+        let [(twin, mut sounder), (_, mut other)] = sides;
+        let more_after = sounder.more_after.take().into_iter().chain(other.more_after.take()).min();
+        let through = more_after.as_ref();
+        let samples = [&sounder, &other].map(|stretch| stretch.count_samples(through) as u64);
+        if sounder.unreadable.is_empty()
+            && !other.unreadable.is_empty()
+            && self.client.makes_up_for_damage(&twin.name, samples).await
+        {
+            other.unreadable.clear();
+        }
+        let series = join_series([&mut sounder.series, &mut other.series], through);
+        Stretch { series, more_after, unreadable: [sounder.unreadable, other.unreadable].concat() }
+    }
+}
+
+impl Client {
+    /// Whether the sound node `node` has what its damaged twin may have lost, given how many
+    /// samples it and the twin found for one request.
+    ///
+    /// A new twin is sound too, and has nothing. But so has an old one if nothing matches, and a
+    /// write under way may put it behind, so then it is asked whether it has caught up.
+    pub async fn makes_up_for_damage(&self, node: &str, [own, damaged]: [u64; 2]) -> bool {
+        own >= damaged.max(1)
+            || self.ask(node, GetStatus).await.is_ok_and(|status| {
+                status.healing.caught_up_at.is_some() && status.healing.pending.is_none()
+            })
     }
 }
 
@@ -150,23 +178,6 @@ impl Stretch {
             && other.unreadable.is_empty()
             && self.more_after == other.more_after
             && digests.sum::<Digest>() == other.digest
-    }
-
-    /// Joins two twins' stretches from the same point, as far as both reach.
-    fn merge(mut self, mut other: Self) -> Self {
-        let more_after = self.more_after.take().into_iter().chain(other.more_after.take()).min();
-        let through = more_after.as_ref();
-        let (own, others) = (self.count_samples(through), other.count_samples(through));
-        // A sound twin makes up for damage, unless it lacks samples itself, as a new one does.
-        let covered = match (self.unreadable.is_empty(), other.unreadable.is_empty()) {
-            (true, false) => own >= others.max(1),
-            (false, true) => others >= own.max(1),
-            _ => false,
-        };
-        let unreadable =
-            if covered { Vec::new() } else { [self.unreadable, other.unreadable].concat() };
-        let series = join_series([&mut self.series, &mut other.series], through);
-        Self { series, more_after, unreadable }
     }
 
     fn count_samples(&self, through: Option<&SeriesKey>) -> usize {

@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 use twinmon_client::{
     CallError, Client, Dial, Node, ReadError, Reply, Request,
-    call::{Missed, PageDigest, ReadPage},
+    call::{Healing, Missed, NodeStatus, PageDigest, ReadPage},
     model::*,
 };
 use twinmon_wire::{Page, PageBuilder};
@@ -36,6 +36,7 @@ pub struct State {
     pub records: Records,
     pub unreadable: Vec<String>,
     pub missed: Option<Missed>,
+    pub healing: Healing,
     pub pages_sent: usize,
     /// Counts samples and keeps none, for tests of volume.
     pub only_count: Option<usize>,
@@ -164,6 +165,10 @@ impl Node for MemoryNode {
         Ok(match request {
             Request::Ping(_) => Reply::Ping(()),
             Request::GetTopology(_) => Reply::GetTopology(state.records.iter().cloned().collect()),
+            Request::GetStatus(_) => {
+                let healing = state.healing.clone();
+                Reply::GetStatus(NodeStatus { healing, ..NodeStatus::default() })
+            }
             Request::ReportMissed(report) => {
                 report.0.add_to(&mut state.missed);
                 Reply::ReportMissed(())

@@ -80,3 +80,18 @@ async fn damage_is_an_error_unless_the_other_twin_makes_up_for_it() {
         assert_eq!(pages.into_iter().flat_map(Result::unwrap).count(), part.len());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_twin_that_has_caught_up_makes_up_for_damage_however_little_it_finds() {
+    // Nothing matches, or a write under way has reached only the damaged twin.
+    for on_damaged in [Stored::new(), stored(&[batch(0..2, 0..1)])] {
+        let cluster = Cluster::new(&["p"]);
+        cluster.node("p-a").stored = on_damaged.clone();
+        cluster.node("p-a").unreadable = vec!["segment 7".into()];
+        cluster.node("p-b").healing.caught_up_at = Some(Timestamp(1));
+        assert_eq!(read_all(&cluster.client()).await, Ok(on_damaged));
+
+        cluster.node("p-b").healing.pending = Some(twinmon_client::call::Cause::Missed);
+        assert!(matches!(read_all(&cluster.client()).await, Err(ReadError::Damaged(_))));
+    }
+}
