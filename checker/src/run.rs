@@ -20,6 +20,9 @@ pub(crate) const HOUR_MINUTES: u32 = 60;
 const WINDOW: Duration = Duration::from_secs(2 * 24 * 3600);
 /// No node takes a sample that is this far ahead of its clock.
 const AHEAD_MAX: Duration = Duration::from_secs(2 * 3600);
+/// No step works for longer. More time than this has passed because the process was stopped or its
+/// machine suspended, which is no reason to rest.
+const STEP_MAX: Duration = Duration::from_secs(10);
 
 pub(crate) struct Run<'a> {
     pub(crate) checker: &'a Checker,
@@ -131,7 +134,7 @@ impl<'a> Run<'a> {
     /// Pauses in proportion to the work since the last pause. Busy nodes thus get longer ones.
     pub(crate) async fn rest(&mut self) {
         let duty = u32::from(self.checker.duty_percent);
-        sleep(self.working_since.elapsed() * (100 - duty) / duty).await;
+        sleep(self.working_since.elapsed().min(STEP_MAX) * (100 - duty) / duty).await;
         self.working_since = Instant::now();
     }
 }
