@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
 use twinmon_model::{
-    Column, DAY_MINUTES, Day, Digest, Minute, Selector, SeriesSeed, Server, TimeRange, Timestamp,
+    Column, DAY_MINUTES, Day, Digest, MINUTE_MS, Minute, Selector, SeriesSeed, Server, TimeRange,
+    Timestamp,
 };
 
 use crate::{
@@ -54,6 +55,21 @@ struct Grid {
     first: Minute,
     end: Minute,
     step: u32,
+}
+
+/// Gives `visit` the digest of each sample of a settled column, with its distance in minutes from
+/// `first`. For steps of a minute, this is far cheaper than cutting the column.
+#[inline]
+fn for_each_minute(
+    first: Minute,
+    seed: SeriesSeed,
+    (times, values): (&[i64], &[f64]),
+    mut visit: impl FnMut(usize, Digest),
+) {
+    for (&time, &value) in times.iter().zip(values) {
+        let distance = (time - first.start().0) as usize / MINUTE_MS as usize;
+        visit(distance, Digest::of(seed, &[time], &[value]));
+    }
 }
 
 impl Grid {
@@ -141,6 +157,16 @@ impl Sums<'_> {
             }
             let Some((_, Some(id), own)) = current else { return };
             let tallies = &mut self.servers[id].tallies;
+            if grid.step == 1 {
+                let minutes = span.first().0..=span.range().to.minute().0;
+                tallies.extend(minutes.skip(tallies.len() - own).map(|minute| Tally {
+                    hour: Some((minute % DAY_MINUTES / 60) as u8),
+                    minutes: 1 << (minute % 60),
+                    digest: Digest::default(),
+                }));
+                let add = |at: usize, digest| tallies[own + at].digest += digest;
+                return for_each_minute(span.first(), seed, column, add);
+            }
             grid.cut(column, |minute, times, values| {
                 let position =
                     own + ((grid.cell(minute).0 - grid.cell(span.first()).0) / grid.step) as usize;
@@ -188,24 +214,47 @@ impl Sums<'_> {
         let mut scan = Scan::new(sources, &store.directories, &[Selector::default()], &keep, None);
         let ids: Vec<Option<usize>> = scan.servers().iter().map(id).collect();
         let (grid, mut column) = (self.grid, Column::default());
+        // With steps of a minute: for each server, every minute of its unsure range.
+        let mut by_minute = vec![Vec::new(); self.servers.len()];
         while let Some(page) = scan.next_page(1 << 16) {
             let mut reader = page.reader();
             for series in 0..page.len() {
                 let Some(id) = ids[page.numbers(series).1 as usize] else { continue };
-                reader.read(series, self.range(start, self.servers[id].unsure), &mut column);
+                let range = self.range(start, self.servers[id].unsure);
+                reader.read(series, range, &mut column);
                 let sum = &mut self.servers[id];
                 let seed = SeriesSeed::new(&sum.server, page.attribute(series));
-                grid.cut((&column.times, &column.values), |minute, times, values| {
-                    if sum.unsure >> ((minute.0 - start.0) / 60) & 1 != 0 {
+                let samples = (&column.times[..], &column.values[..]);
+                if grid.step == 1 && !column.is_empty() {
+                    let (first, digests) = (range.from.minute(), &mut by_minute[id]);
+                    digests.resize((range.to.minute().0 - first.0 + 1) as usize, Digest::default());
+                    for_each_minute(first, seed, samples, |at, digest| digests[at] += digest);
+                    continue;
+                }
+                grid.cut(samples, |minute, times, values| {
+                    if sum.is_unsure(start, minute) {
                         sum.add(grid.cell(minute), Digest::of(seed, times, values));
                     }
                 });
+            }
+        }
+        for (id, digests) in by_minute.into_iter().enumerate().filter(|(_, all)| !all.is_empty()) {
+            let first = self.range(start, self.servers[id].unsure).from.minute();
+            let sum = &mut self.servers[id];
+            for (minute, digest) in (first.0..).map(Minute).zip(digests) {
+                if digest.samples > 0 && sum.is_unsure(start, minute) {
+                    sum.add(minute, digest);
+                }
             }
         }
     }
 }
 
 impl ServerSum {
+    fn is_unsure(&self, day_start: Minute, minute: Minute) -> bool {
+        self.unsure >> ((minute.0 - day_start.0) / 60) & 1 != 0
+    }
+
     fn add(&mut self, cell: Minute, digest: Digest) {
         match self.cells.binary_search_by_key(&cell, |(known, _)| *known) {
             Ok(position) => self.cells[position].1 += digest,

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use twinmon_model::{Clock, Record, Records, SystemClock};
 
 use crate::{
@@ -49,8 +49,8 @@ impl Options {
 pub struct Store {
     // A thread that holds several of these locks took them in this order.
     pub(crate) upkeep: Mutex<Upkeep>,
-    /// Shared by whoever seals a span; exclusive to wait for them all.
-    pub(crate) sealing: RwLock<()>,
+    /// Held while a span is sealed. One at a time bounds the memory that it takes.
+    pub(crate) sealing: Mutex<()>,
     pub(crate) writing: Mutex<Writing>,
     pub(crate) loans: Mutex<Loans>,
     pub(crate) shelf: Mutex<Shelf>,

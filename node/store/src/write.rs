@@ -13,7 +13,7 @@ use twinmon_model::{
 use crate::{
     Store, StoreError, disk,
     error::Result,
-    open::{OpenSpan, span_of},
+    open::{OpenSpan, range_of, span_of},
 };
 
 /// How far ahead of the clock a sample may be.
@@ -29,8 +29,9 @@ const GRACE: Duration = Duration::from_secs(120);
 const IDLE: Duration = Duration::from_secs(10);
 /// Any span closes at this age, whatever the clock says and however late samples trickle in.
 const AGE_MAX: Duration = Duration::from_secs(2 * 3600);
-/// A writer that is this far ahead of sealing seals a span itself.
-const BACKLOG_BYTES_MAX: u64 = 512 << 20;
+/// A backfill that leaves this much unsealed behind it seals a span itself. That holds it to the
+/// pace of sealing, and its next span reuses the memory of the last.
+const BACKLOG_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(Default)]
 pub(crate) struct Writing {
@@ -67,9 +68,9 @@ impl Writing {
         let written = self.written;
         let finished = |_: &Minute, Writable { span, opened, touched }: &mut Writable| {
             // A backfill at full speed has moved on long before `IDLE` passes.
-            let left_behind = written - touched.1 > (3 * span.series()).max(1 << 20);
-            let is_past = span.range().to.plus(GRACE) < now;
-            (is_past && (left_behind || uptime.saturating_sub(touched.0) >= IDLE))
+            let left_behind = written - touched.1 > (2 * span.series()).max(1 << 20);
+            (is_past(span.first(), now)
+                && (left_behind || uptime.saturating_sub(touched.0) >= IDLE))
                 || uptime.saturating_sub(*opened) >= AGE_MAX
                 || span.is_damaged()
                 || span.is_full()
@@ -141,6 +142,7 @@ impl Store {
         writing.close_finished(self.clock.now(), uptime);
         writing.written += batch.len() as u64;
         let (mut overflow, mut conflicts) = (BTreeSet::new(), Conflicts::default());
+        let is_backfill = spans.iter().all(|&first| is_past(first, self.clock.now()));
         for first in spans {
             let touched = (uptime, writing.written);
             if !writing.open.contains_key(&first) {
@@ -159,7 +161,7 @@ impl Store {
                 open.span.write(batch, &mut conflicts)?;
             }
         }
-        let is_behind = writing.closed.len() > 1
+        let is_behind = is_backfill
             && writing.closed.iter().map(|span| span.size_bytes()).sum::<u64>() > BACKLOG_BYTES_MAX;
         drop(writing);
         if !overflow.is_empty() {
@@ -191,6 +193,11 @@ impl Store {
         }
         outcome
     }
+}
+
+/// Whether live reports have left the span that starts at `first`.
+fn is_past(first: Minute, now: Timestamp) -> bool {
+    range_of(first).to.plus(GRACE) < now
 }
 
 /// The half hours that `batch` reaches into, unless they are too many.

@@ -4,6 +4,7 @@
 use std::{
     fs::{self, File},
     io::Write,
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -73,7 +74,15 @@ impl RecordStore {
             file.sync_data()
         };
         disk::fault_point(&draft)?;
-        File::create(&draft).and_then(write).at(&draft)?;
+        // Records may hold secrets.
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft)
+            .and_then(write)
+            .at(&draft)?;
 
         let mut batch = WriteBatch::default();
         changed.for_each(|record| batch.put(format!("{PREFIX}{}", record.key), to_json(record)));

@@ -5,6 +5,9 @@ use twinmon_model::{AttributeRef, Minute, SeriesSeed, Server};
 use super::{Content, OpenSpan, cells::Tile};
 use crate::{error::Result, segment::SegmentWriter};
 
+/// The encoded columns of this many slots share an allocation, which then never has to grow.
+const GROUP_SLOTS: usize = 4096;
+
 impl OpenSpan {
     /// The servers in sorted order.
     pub(crate) fn servers(&self) -> Vec<Server> {
@@ -28,16 +31,22 @@ impl OpenSpan {
             entry.series.iter().for_each(|m| names[m.slot as usize] = (position, m.other));
         }
 
-        let (mut entries, mut tile) = (Vec::new(), Tile::new(Minute(0), Minute(u32::MAX)));
-        let mut ends = Vec::with_capacity(names.len() + 1);
-        ends.push(0);
-        for (slot, (server, attribute)) in (0..).zip(names) {
-            let column = tile.column(&content.cells, slot, &self.damaged);
-            if !column.0.is_empty() {
-                writer.encode(server, hashes[attribute as usize], column, &mut entries)?;
+        // Each slot's names give way to the bounds of its entry among those of its group.
+        let (mut groups, mut entries) = (Vec::<Box<[u8]>>::new(), Vec::new());
+        let (mut tile, mut slots) = (Tile::new(Minute(0), Minute(u32::MAX)), 0..);
+        for group in names.chunks_mut(GROUP_SLOTS) {
+            entries.clear();
+            for (pair, slot) in group.iter_mut().zip(&mut slots) {
+                let ((server, attribute), start) = (*pair, entries.len());
+                let column = tile.column(&content.cells, slot, &self.damaged);
+                if !column.0.is_empty() {
+                    writer.encode(server, hashes[attribute as usize], column, &mut entries)?;
+                }
+                *pair = (start as u32, entries.len() as u32);
             }
-            ends.push(entries.len());
+            groups.push(entries[..].into());
         }
+        let bounds = names;
 
         let mut series = Vec::new();
         for &id in &order.attributes {
@@ -47,7 +56,8 @@ impl OpenSpan {
             series.extend(attribute.series.iter().map(|m| (position(m.other), m.slot as usize)));
             series.sort_unstable();
             for &(server, slot) in &series {
-                let entry = &entries[ends[slot]..ends[slot + 1]];
+                let (start, end) = bounds[slot];
+                let entry = &groups[slot / GROUP_SLOTS][start as usize..end as usize];
                 if !entry.is_empty() {
                     writer.append(content.log.name(attribute.place), server, entry)?;
                 }

@@ -81,17 +81,14 @@ impl Store {
 
     pub(crate) fn seal_before(&self, end: Timestamp) -> Result<()> {
         self.writing.lock().close_before(end);
-        // Waits for the spans that other threads are sealing, or putting back after a failure.
-        drop(self.sealing.write());
         let waiting = self.writing.lock().closed.len();
-        (0..waiting).try_for_each(|_| self.seal_next().map(drop))?;
-        drop(self.sealing.write());
-        Ok(())
+        // One more turn, for a span that another thread is sealing or puts back after a failure.
+        (0..=waiting).try_for_each(|_| self.seal_next().map(drop))
     }
 
     /// Seals the span that has waited longest, and says whether there was one.
     pub(crate) fn seal_next(&self) -> Result<bool> {
-        let _sealing = self.sealing.read();
+        let _sealing = self.sealing.lock();
         let Some(span) = self.writing.lock().closed.pop_front() else { return Ok(false) };
         let seal = || {
             let names = (span.servers(), span.range());
