@@ -17,6 +17,8 @@ use crate::{address_book::AddressBook, metrics::Metrics, peer::Peer};
 const STAGGER: Duration = Duration::from_millis(100);
 /// How many nodes one look for a newer topology asks.
 const LOOK_NODES: usize = 4;
+/// How long a request that has failed waits for that look.
+const LOOK_PATIENCE: Duration = Duration::from_millis(300);
 
 /// A connection to a whole cluster. Clones share everything.
 ///
@@ -112,9 +114,23 @@ impl Client {
         Ok(topology)
     }
 
-    /// Asks a few nodes for their topology, in the background. A pair that does not answer may have
-    /// been drained or moved while this client slept.
-    pub(crate) fn look_for_news(&self, topology: &Topology) {
+    /// Turns the `error` of a pair that does not answer into `Stale`, if the topology has changed.
+    /// The pair may have been drained or moved, or its other twin enabled, while this client slept.
+    pub(crate) async fn recheck(&self, topology: &Topology, error: CallError) -> CallError {
+        if !matches!(error, CallError::Unreachable(_)) || topology.is_single() {
+            return error;
+        }
+        self.look_for_news(topology);
+        let _ = tokio::time::timeout(LOOK_PATIENCE, self.0.next_look.lock()).await;
+        let known = self.0.known.lock();
+        match known.topology.as_ref().is_some_and(|newest| newest.version() > topology.version()) {
+            true => CallError::Stale(known.records.iter().cloned().collect()),
+            false => error,
+        }
+    }
+
+    /// Asks a few nodes for their topology, in the background.
+    fn look_for_news(&self, topology: &Topology) {
         let Ok(mut turn) = self.0.next_look.clone().try_lock_owned() else { return };
         let addresses = topology.members().map(|member| &member.address).chain(&self.0.seeds);
         let mut addresses: Vec<_> = addresses.collect();

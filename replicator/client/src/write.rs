@@ -131,10 +131,9 @@ impl Client {
                 Err(error) => errors.push((twin.name, error)),
             }
         }
-        self.0.metrics.undelivered_samples.with_label_values(&[&pair.name]).inc_by(samples);
-        let error = combine(errors);
-        if matches!(error, CallError::Unreachable(_)) && !topology.is_single() {
-            self.look_for_news(topology);
+        let error = self.recheck(topology, combine(errors)).await;
+        if !matches!(error, CallError::Stale(_)) {
+            self.0.metrics.undelivered_samples.with_label_values(&[&pair.name]).inc_by(samples);
         }
         Err(error)
     }

@@ -123,8 +123,6 @@ async fn a_client_whose_pair_was_switched_off_asks_the_others() {
     write_ms(&client, 0).await;
     cluster.set_ring(1, 10, &["new"]);
     cluster.set(&["old-a", "old-b"], Down);
-    let error = client.write(batch(0..1, 10..11)).await.unwrap_err();
-    sleep(Duration::from_secs(1)).await;
-    client.write(error.undelivered).await.unwrap();
+    client.write(batch(0..1, 10..11)).await.unwrap();
     assert_eq!(cluster.node("new-a").stored, stored(&[batch(0..1, 10..11)]));
 }
