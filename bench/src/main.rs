@@ -23,6 +23,7 @@ enum Benchmark {
     Sets(sets::Args),
     History(history::Args),
     Churn(churn::Args),
+    Agent(twinmon_bench::benchmarks::agent::Args),
     Queries(twinmon_bench::benchmarks::queries::Args),
     Dashboard(twinmon_bench::dashboard::Args),
     Protocols(twinmon_bench::benchmarks::protocols::Args),
@@ -36,7 +37,7 @@ enum Benchmark {
 
 fn main() -> Result<()> {
     let Arguments { benchmark, json, setting } = Arguments::parse();
-    if cfg!(debug_assertions) && !matches!(benchmark, Benchmark::Promql(_) | Benchmark::Drill(_)) {
+    if cfg!(debug_assertions) && !matches!(benchmark, Benchmark::Promql(_) | Benchmark::Samples(_) | Benchmark::Drill(_)) {
         eprintln!("This is not a release build, so the figures mean nothing.");
     }
     let table = match &benchmark {
@@ -54,6 +55,7 @@ fn main() -> Result<()> {
         Benchmark::Dashboard(args) => {
             return twinmon_bench::dashboard::run(args, &setting.peers, setting.seed);
         }
+        Benchmark::Agent(args) => twinmon_bench::benchmarks::agent::run(args),
         Benchmark::Churn(args) => churn::run(args, &setting),
     }?;
     if json {

@@ -18,6 +18,8 @@ pub enum Target {
     RatioAtMost(f64),
     /// At most this, in the row's own unit.
     AtMost(f64),
+    /// At least this, in the row's own unit.
+    AtLeast(f64),
 }
 
 /// The figures of one run.
@@ -45,6 +47,7 @@ impl Row {
             Target::RatioAtLeast(ratio) => Some(format!(">= {ratio}x")),
             Target::RatioAtMost(ratio) => Some(format!("<= {ratio}x")),
             Target::AtMost(limit) => Some(format!("<= {limit}")),
+            Target::AtLeast(limit) => Some(format!(">= {limit}")),
         }
     }
 
@@ -55,6 +58,7 @@ impl Row {
             Target::RatioAtLeast(ratio) => Some(self.ratio()? >= ratio),
             Target::RatioAtMost(ratio) => Some(self.ratio()? <= ratio),
             Target::AtMost(limit) => Some(*self.figures.first()? <= limit),
+            Target::AtLeast(limit) => Some(*self.figures.first()? >= limit),
         }
     }
 }

@@ -75,3 +75,11 @@ fn sets_says_when_its_folder_is_absent() -> Result<()> {
     assert!(error.contains("cannot read the folder of data sets"), "{error}");
     Ok(())
 }
+
+#[test]
+fn healing() -> Result<()> {
+    let table = bench("healing --servers 5 --attributes 20 --minutes 1500".split(' '))?;
+    assert!(figure(&table, "10 minutes of downtime heal, s", "twinmon")? > 0.0);
+    assert!(figure(&table, "one missing sample is found and repaired, s", "twinmon")? > 0.0);
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! The benchmarks. Each runs the systems one after another, checks what they stored, and gives a
 //! table. A wrong answer is an error; a missed target is only a row.
 
+pub mod agent;
 pub mod churn;
 pub mod healing;
 pub mod history;

@@ -1,6 +1,6 @@
 //! `twinmon cluster disable`, `enable`, `wait` and `accept-loss`, and what `replace` shares with them.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures::future::join_all;
@@ -8,8 +8,8 @@ use indicatif::HumanCount;
 use tokio::time::{sleep, timeout};
 use twinmon_checker::catch_up;
 use twinmon_client::{
-    Client, Role,
-    call::{AcceptLoss, GetRecords, GetStatus, Healing, Ping, Progress, PutRecords},
+    Call, CallError, Client, Role,
+    call::{AcceptLoss, GetRecords, GetStatus, GetTopology, Healing, Ping, Progress, PutRecords},
 };
 use twinmon_model::{
     Clock, Member, Record, Records, SystemClock, Topology, format_duration, parse_duration,
@@ -18,7 +18,7 @@ use twinmon_model::{
 use crate::AccessArg;
 
 /// A node that has not answered by then is taken to be down.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -41,20 +41,21 @@ pub struct WaitArgs {
 
 pub async fn disable(NodeArgs { node, access }: NodeArgs) -> anyhow::Result<()> {
     let client = access.connect(Role::Admin)?;
-    let (records, topology) = survey(&client).await?;
-    let member = member(&topology, &node)?;
-    let Some(twin) = twin_of(&topology, member).filter(|twin| twin.enabled) else {
+    let survey = Survey::of(&client).await?;
+    let Survey { records, topology, up, .. } = &survey;
+    let member = member(topology, &node)?;
+    let Some(twin) = twin_of(topology, member).filter(|twin| twin.enabled) else {
         bail!("{node} is the last enabled node of pair {}", member.pair);
     };
     // The twin's record goes along, so that of two such commands that race, one wins whole.
     let members = [Member { enabled: false, ..member.clone() }, twin.clone()];
-    let news = members.map(|member| member.draft(&records, SystemClock.now()));
+    let news = members.map(|member| member.draft(records, SystemClock.now()));
     let twin = &twin.name;
-    ensure!(answers(&client, twin).await, "{twin} does not answer, so its pair needs {node}");
+    ensure!(up.contains(twin), "{twin} does not answer, so its pair needs {node}");
     // First, so that reads show no gap; and again, for what only the node took meanwhile.
-    hand_over(&client, &node, twin).await?;
-    publish(&client, &topology, twin, news.into()).await?;
-    hand_over(&client, &node, twin).await.with_context(|| format!("{node} is disabled"))?;
+    survey.hand_over(&node, twin).await?;
+    survey.publish(twin, news.into()).await?;
+    survey.hand_over(&node, twin).await.with_context(|| format!("{node} is disabled"))?;
     eprintln!("{node} is disabled: {twin} alone takes the writes and reads of its pair.");
     client.close().await;
     Ok(())
@@ -62,14 +63,15 @@ pub async fn disable(NodeArgs { node, access }: NodeArgs) -> anyhow::Result<()> 
 
 pub async fn enable(NodeArgs { node, access }: NodeArgs) -> anyhow::Result<()> {
     let client = access.connect(Role::Admin)?;
-    let (records, topology) = survey(&client).await?;
-    let member = member(&topology, &node)?;
-    let enabled = Member { enabled: true, ..member.clone() }.draft(&records, SystemClock.now());
-    let first = match twin_of(&topology, member) {
-        Some(twin) if answers(&client, &twin.name).await => &twin.name,
+    let survey = Survey::of(&client).await?;
+    let Survey { records, topology, up, .. } = &survey;
+    let member = member(topology, &node)?;
+    let enabled = Member { enabled: true, ..member.clone() }.draft(records, SystemClock.now());
+    let first = match twin_of(topology, member) {
+        Some(twin) if up.contains(&twin.name) => &twin.name,
         _ => &node,
     };
-    publish(&client, &topology, first, vec![enabled]).await?;
+    survey.publish(first, vec![enabled]).await?;
     eprintln!("{node} is enabled. `twinmon cluster wait {node}` returns once it has caught up.");
     client.close().await;
     Ok(())
@@ -101,25 +103,65 @@ pub async fn wait(WaitArgs { target, timeout: limit }: WaitArgs) -> anyhow::Resu
 
 pub async fn accept_loss(NodeArgs { node, access }: NodeArgs) -> anyhow::Result<()> {
     let client = access.connect(Role::Admin)?;
-    let (_, topology) = survey(&client).await?;
-    let pair = &member(&topology, &node)?.pair;
     let losses = client.ask(&node, GetStatus).await?.store.unreadable;
     client.ask(&node, AcceptLoss).await?;
     client.close().await;
     losses.iter().for_each(|loss| eprintln!("Accepted: {loss}"));
-    eprintln!("{node} no longer reports these. What pair {pair} lacks now reads as a gap.");
+    eprintln!("{node} no longer reports these. What its pair lacks now reads as a gap.");
     Ok(())
 }
 
-/// The cluster's records, as any of its nodes that answer have them.
-pub async fn survey(client: &Client) -> anyhow::Result<(Records, Topology)> {
-    let records = client.records().await?;
-    let topology = client.learn(Topology::records_in(&records).cloned().collect())?;
-    let ask = |one: &Member| ask_soon(client, one.name.clone(), GetRecords);
-    let others = join_all(topology.members().map(ask)).await.into_iter().flatten().flatten();
-    let records: Records = records.iter().cloned().chain(others).collect();
-    let topology = client.learn(Topology::records_in(&records).cloned().collect())?;
-    Ok((records, Topology::clone(&topology)))
+/// The cluster, as those of its nodes that answer know it.
+pub struct Survey {
+    pub client: Client,
+    pub records: Records,
+    pub topology: Arc<Topology>,
+    /// The nodes that answered.
+    pub up: BTreeSet<String>,
+}
+
+impl Survey {
+    pub async fn of(client: &Client) -> anyhow::Result<Self> {
+        let topology = client.learn(client.ask_any(GetTopology).await?)?;
+        let ask = async |one: &Member| {
+            Some((one.name.clone(), ask_soon(client, &one.name, GetRecords).await?))
+        };
+        let (up, known): (_, Vec<_>) =
+            join_all(topology.members().map(ask)).await.into_iter().flatten().unzip();
+        let records: Records =
+            known.into_iter().flatten().chain(client.ask_any(GetRecords).await?).collect();
+        let topology = client.learn(Topology::records_in(&records).cloned().collect())?;
+        Ok(Self { client: client.clone(), records, topology, up })
+    }
+
+    /// Returns once `twin` has all that `node` has, unless `node` was down.
+    pub async fn hand_over(&self, node: &str, twin: &str) -> anyhow::Result<()> {
+        let client = &self.client;
+        while self.up.contains(node) {
+            match with_progress(client, twin, catch_up(client, twin)).await {
+                Ok(()) => break,
+                Err(error @ CallError::Overloaded(_)) if client.ask(node, Ping).await.is_ok() => {
+                    eprintln!("Waiting: {error}");
+                    sleep(RETRY_PAUSE).await;
+                }
+                Err(error) => bail!(
+                    "{twin} cannot take over what {node} holds ({error}); with {node} stopped, \
+                     the command goes on without that"
+                ),
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores `records` on the node `first`, and then on the others that are up. The rest get them
+    /// from those.
+    pub async fn publish(&self, first: &str, records: Vec<Record>) -> anyhow::Result<()> {
+        let put = PutRecords(records);
+        self.client.ask(first, put.clone()).await?;
+        let others = self.up.iter().filter(|name| *name != first);
+        join_all(others.map(|name| ask_soon(&self.client, name, put.clone()))).await;
+        Ok(())
+    }
 }
 
 pub fn member<'a>(topology: &'a Topology, name: &str) -> anyhow::Result<&'a Member> {
@@ -133,48 +175,8 @@ pub fn twin_of<'a>(topology: &'a Topology, member: &Member) -> Option<&'a Member
     topology.members().find(|other| other.pair == member.pair && other.name != member.name)
 }
 
-pub async fn answers(client: &Client, node: &str) -> bool {
-    ask_soon(client, node.to_owned(), Ping).await.is_some()
-}
-
-async fn ask_soon<C: twinmon_client::Call>(
-    client: &Client,
-    node: String,
-    call: C,
-) -> Option<C::Reply> {
-    timeout(ANSWER_TIMEOUT, client.ask(&node, call)).await.ok()?.ok()
-}
-
-/// Returns once `twin` has all that `node` has, or `node` is down.
-pub async fn hand_over(client: &Client, node: &str, twin: &str) -> anyhow::Result<()> {
-    while answers(client, node).await {
-        match with_progress(client, twin, catch_up(client, twin)).await {
-            Ok(()) => return Ok(()),
-            Err(error) if error.is_retryable() && answers(client, twin).await => {
-                eprintln!("Waiting: {error}");
-                sleep(ANSWER_TIMEOUT).await;
-            }
-            Err(error) => bail!(
-                "{twin} cannot take over what {node} holds ({error}); stop {node} to go on without it"
-            ),
-        }
-    }
-    Ok(())
-}
-
-/// Stores `records` on the node `first`, and then on the others that answer. The rest get them
-/// from those.
-pub async fn publish(
-    client: &Client,
-    topology: &Topology,
-    first: &str,
-    records: Vec<Record>,
-) -> anyhow::Result<()> {
-    let put = PutRecords(records);
-    client.ask(first, put.clone()).await?;
-    let others = topology.members().filter(|member| member.name != first);
-    join_all(others.map(|member| ask_soon(client, member.name.clone(), put.clone()))).await;
-    Ok(())
+async fn ask_soon<C: Call>(client: &Client, node: &str, call: C) -> Option<C::Reply> {
+    timeout(ANSWER_TIMEOUT, client.ask(node, call)).await.ok()?.ok()
 }
 
 async fn with_progress<T>(client: &Client, node: &str, work: impl Future<Output = T>) -> T {
@@ -182,7 +184,7 @@ async fn with_progress<T>(client: &Client, node: &str, work: impl Future<Output 
     let show = async {
         loop {
             sleep(PROGRESS_INTERVAL).await;
-            let status = ask_soon(client, node.to_owned(), GetStatus).await;
+            let status = ask_soon(client, node, GetStatus).await;
             if let Some(progress) = status.and_then(|status| status.healing.progress) {
                 eprintln!("{node}: {}", spell_progress(progress));
             }
