@@ -1,7 +1,7 @@
 //! Ways to send a fleet's samples. Each returns once all are acknowledged, and fails on a refusal.
 
 mod native;
-mod protobuf;
+pub(crate) mod protobuf;
 mod remote;
 
 pub use native::{native_reports, native_series, write};

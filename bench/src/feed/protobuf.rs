@@ -5,7 +5,7 @@ use twinmon_model::{AttributeRef, INSTANCE_LABEL, NAME_LABEL, Sample, Server};
 
 /// An attribute's encoded labels, split where `instance` sorts among them.
 #[derive(Debug, Default)]
-pub(super) struct Labels {
+pub(crate) struct Labels {
     before: Vec<u8>,
     after: Vec<u8>,
 }
@@ -23,13 +23,13 @@ impl Labels {
 }
 
 /// The encoded `instance` label of `server`.
-pub(super) fn instance(server: &Server) -> Vec<u8> {
+pub(crate) fn instance(server: &Server) -> Vec<u8> {
     label(INSTANCE_LABEL, server.instance())
 }
 
 /// A `WriteRequest` in the making.
 #[derive(Debug, Default)]
-pub(super) struct Request {
+pub(crate) struct Request {
     body: Vec<u8>,
     series: Vec<u8>,
     sample: Vec<u8>,
