@@ -117,7 +117,7 @@ async fn command(world: &Arc<World>) -> Result<()> {
         }
         (Some(pair), 1) => ("cancel", pair),
         (Some(pair), 2..9) => ("promote", pair),
-        (_, 0..3) if !drained.is_empty() => ("forget", pick(&drained)),
+        (_, choice) if choice < 3 && !drained.is_empty() => ("forget", pick(&drained)),
         (_, choice) if working.len() > 1 && (choice < 7 || topology.pairs().len() >= PAIRS_MAX) => {
             ("drain", pick(&working))
         }
