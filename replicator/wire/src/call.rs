@@ -167,7 +167,7 @@ pub struct PageDigest {
 pub struct GetStatus;
 
 /// How a node is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeStatus {
     /// Its name.
     pub name: String,
