@@ -26,9 +26,8 @@ use twinmon_model::{
 fn expect(cluster: &Cluster, lines: &[&str]) -> Result<String> {
     wait_for("the samples", || {
         let text = cluster.run(&["export", "{__name__=~\".+\"}", "--format", "prometheus"])?;
-        lines
-            .iter()
-            .try_for_each(|line| Ok(ensure!(text.contains(line), "no {line} in {text}")))?;
+        let absent = lines.iter().find(|line| !text.contains(*line));
+        ensure!(absent.is_none(), "no {absent:?} in {text}");
         Ok(text)
     })
 }
@@ -139,7 +138,10 @@ fn the_past_of_a_prometheus_moves_in_and_resumes() -> Result<()> {
         anyhow::Ok(command)
     };
     let mut first = Process::spawn(import(&cluster)?, cluster.directory().join("import.log"))?;
-    wait_for("some progress", || Ok(ensure!(first.log().contains("samples up to"))))?;
+    wait_for("some progress", || {
+        ensure!(first.log().contains("samples up to"), "{}", first.log());
+        Ok(())
+    })?;
     first.kill()?;
     let second = import(&cluster)?.output()?;
     assert!(String::from_utf8(second.stderr)?.contains("resuming from"));

@@ -46,8 +46,9 @@ fn version_two() {
 fn zstd_is_bounded_whether_or_not_it_states_its_size() {
     let zeros = vec![0; 5000];
     let stated = zstd::bulk::compress(&zeros, 1).unwrap();
-    let mut unstated = Vec::new();
-    zstd::stream::copy_encode(&zeros[..], &mut unstated, 1).unwrap();
+    let mut compressor = zstd::bulk::Compressor::new(1).unwrap();
+    compressor.include_contentsize(false).unwrap();
+    let unstated = compressor.compress(&zeros).unwrap();
     for (body, size_bytes) in [(stated, 5000), (unstated, 101)] {
         let packing = Packing::Snappy.corrected(&body);
         assert_eq!(packing.unpack(&body, 5000, &mut Vec::new()), Ok(&zeros[..]));
