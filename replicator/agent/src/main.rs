@@ -1,48 +1,46 @@
-//! `twinmon-agent`: reports this machine and its exporters to twinmon.
+//! `twinmon-agent`: reports this machine, its exporters and its applications' counters to twinmon.
 //!
 //! Each round, every source makes one batch and puts it in the spool. Delivery runs beside the
 //! rounds, so neither an outage nor a slow exporter holds up anything else.
 
+mod arguments;
+mod check;
+mod counters;
+mod exporters;
 mod host;
 mod machine;
+mod prometheus;
 mod reporter;
 mod schedule;
 mod scrape;
 mod settings;
+mod target;
 
-use std::{convert::Infallible, io, process::ExitCode, time::Duration};
+use std::{convert::Infallible, io, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use clap::Parser;
 use futures::future::join_all;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::timeout,
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
-use twinmon_client::{Access, Client, Role, Spool};
+use twinmon_client::{Access, Role, Sites};
+use twinmon_counters::Socket;
+use twinmon_model::{Clock, SystemClock};
 
 use crate::{
-    machine::Machine,
+    arguments::Arguments,
+    counters::{Counters, local, statsd::Statsd},
+    exporters::Exporters,
+    machine::{Health, Machine},
     schedule::{Schedule, Ticker},
-    scrape::Scraper,
-    settings::{Arguments, Settings},
+    settings::{COUNTERS_JOB, Settings},
 };
 
 /// How long shutdown waits for the last report to arrive, and then again for the slower twin.
 const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
-    let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = outcome.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(arguments));
-        // A thread that waits for a dead mount would never be joined.
-        runtime.shutdown_background();
-        outcome
-    });
-    outcome.map_or_else(
+    start(&Arguments::parse()).map_or_else(
         |error| {
             eprintln!("twinmon-agent: {error:#}");
             ExitCode::FAILURE
@@ -51,54 +49,112 @@ fn main() -> ExitCode {
     )
 }
 
-async fn run(arguments: Arguments) -> Result<()> {
+fn start(arguments: &Arguments) -> Result<()> {
+    let options = arguments.options()?;
+    if let Some(command) = &arguments.command {
+        return command.run(&options.socket.map(Socket::from).unwrap_or_default());
+    }
+    let settings = Settings::new(options)?;
+    let exporters = Exporters::load(&settings)?;
+    let access = Access::find(settings.access.as_deref(), Role::Write)?;
+    if arguments.check {
+        return check::print(&settings, &access, &exporters);
+    }
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(run(&settings, access, exporters, arguments.times_from_input));
+    // A thread that waits for a dead mount would never be joined.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn run(
+    settings: &Settings,
+    access: Access,
+    exporters: Exporters,
+    driven: bool,
+) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let settings = arguments.settings()?;
-    let mut access = Access::find(arguments.access.as_deref(), Role::Write)?;
-    // An agent can seldom write beside its access file.
-    access.address_book = Some(settings.spool.join("nodes"));
-    let client = Client::connect(access)?;
-    let spool = Spool::open(&settings.spool, settings.spool_bytes_max)?;
-    info!("reporting as {}, with the spool in {}", settings.server, settings.spool.display());
-    if settings.host.is_none() {
+    // Prometheus's users send this to reload, and every round does that anyway.
+    let _hangup = signal(SignalKind::hangup())?;
+    let Settings { server, spool, socket, .. } = settings;
+    let sites = Arc::new(Sites::open(access, &settings.sites, spool, settings.spool_bytes_max)?);
+    info!("reporting as {server}, with the spool in {}", spool.display());
+    if exporters.cover_host() {
         info!("this machine's metrics come from the exporter of job \"node\"");
     }
-    let ticker = match arguments.times_from_input {
-        true => Ticker::from_input(),
-        false => Ticker::Wall(Schedule::new(&settings.server)),
+    exporters.log();
+    let (ticker, clock): (_, Arc<dyn Clock>) = if driven {
+        Ticker::from_input().await?
+    } else {
+        (Ticker::Wall(Schedule::new(server)), Arc::new(SystemClock))
     };
+    let (source, outlet) = ((server.clone(), settings.options(COUNTERS_JOB)), sites.clone());
+    let counters = Arc::new(Counters::open(spool, source, clock, move |batch| outlet.push(batch)));
+    let listener = local::listen(socket)?;
+    let start_statsd = |address| Statsd::start(address, settings.statsd_gauges, counters.clone());
+    let statsd = settings.statsd.as_deref().map(start_statsd).transpose()?;
+    let rounds = Rounds { sites: &sites, counters: &counters, statsd: statsd.as_deref() };
     let collect_until_stopped = async {
         let outcome = tokio::select! {
-            Err(error) = collect(settings, ticker, &spool) => Err(error),
+            Err(error) = rounds.collect(Machine::new(settings), exporters, ticker) => Err(error),
+            never = counters.run() => match never {},
+            never = local::serve(listener, socket, &counters) => match never {},
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
         };
-        spool.settle(PARTING_PATIENCE).await;
+        statsd.iter().for_each(|statsd| statsd.drain());
+        counters.report_all();
+        sites.settle(PARTING_PATIENCE).await;
         outcome
     };
     let outcome = tokio::select! {
         outcome = collect_until_stopped => outcome,
-        never = spool.deliver_through(&client) => match never {},
+        never = sites.deliver() => match never {},
     };
-    timeout(PARTING_PATIENCE, client.close()).await.ok();
-    info!("stopped, with {}", spool.status());
+    sites.close(PARTING_PATIENCE).await;
+    for site in sites.status() {
+        info!("stopped, with {} for site {}", site.spool, site.name);
+    }
     outcome
 }
 
-async fn collect(settings: Settings, mut ticker: Ticker, spool: &Spool) -> Result<Infallible> {
-    let mut machine = Machine::new(&settings);
-    let http = scrape::http_client(&settings.targets)?;
-    let mut scrapers: Vec<_> =
-        settings.targets.into_iter().map(|target| Scraper::new(target, http.clone())).collect();
-    loop {
-        let time = ticker.tick().await?;
-        let status = spool.status();
-        let own = async { spool.push(&machine.measure(time, status).await) };
-        let scrapes = scrapers.iter_mut().map(async |each| spool.push(&each.scrape(time).await));
-        tokio::join!(own, join_all(scrapes));
-        if let Ticker::Input(_) = ticker {
-            println!("{time}");
+struct Rounds<'a> {
+    sites: &'a Sites,
+    counters: &'a Counters,
+    statsd: Option<&'a Statsd>,
+}
+
+impl Rounds<'_> {
+    async fn collect(
+        &self,
+        mut machine: Machine,
+        mut exporters: Exporters,
+        mut ticker: Ticker,
+    ) -> Result<Infallible> {
+        let Self { sites, counters, statsd } = self;
+        loop {
+            let time = ticker.tick().await?;
+            if let Ticker::Input { clock, .. } = &ticker {
+                // What was sent before a time was given belongs to the minute before it.
+                statsd.iter().for_each(|statsd| statsd.drain());
+                clock.advance(Duration::from_secs(60));
+                clock.jump_to(time);
+                counters.report_finished();
+            }
+            exporters.refresh(time).iter().for_each(|markers| sites.push(markers));
+            let health =
+                Health::new(&exporters, counters.status(), statsd.and_then(Statsd::dropped));
+            let own = async { sites.push(&machine.measure(time, sites, health).await) };
+            let scrapers = exporters.scrapers.iter_mut();
+            tokio::join!(
+                own,
+                join_all(scrapers.map(async |each| sites.push(&each.scrape(time).await)))
+            );
+            if let Ticker::Input { .. } = ticker {
+                println!("{time}");
+            }
         }
     }
 }

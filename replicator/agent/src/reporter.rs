@@ -15,34 +15,35 @@ pub struct Reporter {
     known: Interner,
     /// This round's value of each of `known`.
     values: Vec<Option<f64>>,
-    /// This round's samples that have times of their own.
-    batch: BatchBuilder,
 }
 
 impl Reporter {
     /// A source whose series belong to `server`.
     pub fn new(server: Server) -> Self {
         let (list, known) = (AttributeList::new([]), Interner::default());
-        Self { server, list, known, values: Vec::new(), batch: BatchBuilder::default() }
+        Self { server, list, known, values: Vec::new() }
     }
 
-    /// Adds `samples` to the round at `time`. Of two for one series the last stays. One with
-    /// another time is passed on as it is, and its series is never marked stale.
-    pub fn add(&mut self, time: Timestamp, samples: &Batch) {
-        samples.for_each(|_, attribute, sample| {
-            if sample.time != time {
-                return self.batch.sample(&self.server, attribute, sample.time, sample.value);
-            }
-            let position = self.known.intern(attribute.as_bytes()) as usize;
-            self.values.resize(self.known.names().len(), None);
-            self.values[position] = Some(sample.value);
-        });
+    /// Adds the values of `samples` to this round. Of two for one series the last stays.
+    pub fn add(&mut self, samples: &Batch) {
+        samples.for_each(|_, attribute, sample| self.set(attribute, sample.value));
+    }
+
+    /// Gives a series its value in this round.
+    pub fn set(&mut self, attribute: AttributeRef<'_>, value: f64) {
+        let position = self.known.intern(attribute.as_bytes()) as usize;
+        self.values.resize(self.known.names().len(), None);
+        self.values[position] = Some(value);
+    }
+
+    /// Whether the last report had no series.
+    pub fn is_empty(&self) -> bool {
+        self.list.is_empty()
     }
 
     /// Forgets this round's values.
     pub fn discard(&mut self) {
         self.values.fill(None);
-        self.batch.finish();
     }
 
     /// How many series have a value in this round and had none in the last.
@@ -52,7 +53,13 @@ impl Reporter {
 
     /// Ends the round, and returns its report and stale markers.
     pub fn finish(&mut self, time: Timestamp) -> Batch {
-        let mut batch = std::mem::take(&mut self.batch);
+        let mut batch = BatchBuilder::default();
+        self.finish_into(time, &mut batch);
+        batch.finish()
+    }
+
+    /// Like [`Self::finish`], into a batch that others share.
+    pub fn finish_into(&mut self, time: Timestamp, batch: &mut BatchBuilder) {
         let values: Vec<f64> = self.values.iter().flatten().copied().collect();
         if values.len() != self.list.len() || values.len() != self.values.len() {
             for (attribute, _) in self.list.iter().zip(&self.values).filter(|(_, v)| v.is_none()) {
@@ -69,7 +76,6 @@ impl Reporter {
         self.values = vec![None; values.len()];
         let report = Report { server: &self.server, time, attributes: &self.list, values: &values };
         batch.report(report).expect("the list was made from the values");
-        batch.finish()
     }
 }
 
@@ -97,7 +103,7 @@ pub mod tests {
         for &(name, value) in values {
             batch.sample(&reporter.server, Attribute::new(name, []).unwrap().view(), TIME, value);
         }
-        reporter.add(TIME, &batch.finish());
+        reporter.add(&batch.finish());
     }
 
     fn round(reporter: &mut Reporter, values: &[(&str, f64)]) -> Batch {

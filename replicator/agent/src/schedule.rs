@@ -1,37 +1,40 @@
 //! When to report: at start, and then once in every minute at the server's own second.
 
-use std::{io::stdin, thread, time::Duration};
+use std::{io::stdin, sync::Arc, thread, time::Duration};
 
 use tokio::{sync::mpsc, time::sleep};
-use twinmon_model::{Clock, Minute, Server, SystemClock, Timestamp};
+use twinmon_model::{Clock, ManualClock, Minute, Server, SystemClock, Timestamp};
 
 /// Reports fall in this first part of a minute, so that one that is late stays in its minute.
 const SPREAD_MS: u64 = 55_000;
 /// The longest sleep. It is shorter than the rest of the minute, so that a step of the wall clock
 /// is seen before it costs a report.
-const NAP_MAX: Duration = Duration::from_secs(4);
+pub const NAP_MAX: Duration = Duration::from_secs(4);
 /// A report this close to its slot is stamped with the slot: evenly spaced times pack best.
 const PUNCTUAL_MS: i64 = 50;
 /// A clock set back by at most this many minutes is waited for. After a longer step the time that
 /// was left is taken to have been wrong, and reports go on at once.
-const SETBACK_MINUTES_MAX: u32 = 2;
+pub const SETBACK_MINUTES_MAX: u32 = 2;
 
 /// The source of the times at which to report.
 pub enum Ticker {
     /// The wall clock.
     Wall(Schedule),
     /// Times read from standard input, for tests.
-    Input(mpsc::Receiver<String>),
+    Input { lines: mpsc::Receiver<String>, first: Option<Timestamp>, clock: Arc<ManualClock> },
 }
 
 impl Ticker {
-    /// Ticks once for each line of standard input, which spells the time.
-    pub fn from_input() -> Self {
-        let (sender, lines) = mpsc::channel(1);
+    /// Ticks once for each line of standard input, which spells the time. It waits for the first,
+    /// and also returns a clock that starts there.
+    pub async fn from_input() -> anyhow::Result<(Self, Arc<dyn Clock>)> {
+        let (sender, mut lines) = mpsc::channel(1);
         thread::spawn(move || {
             stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
         });
-        Self::Input(lines)
+        let first: Timestamp = lines.recv().await.unwrap_or_default().parse()?;
+        let clock = Arc::new(ManualClock::new(first));
+        Ok((Self::Input { lines, first: Some(first), clock: clock.clone() }, clock))
     }
 
     /// Waits until a report is due, and returns its time.
@@ -43,7 +46,8 @@ impl Ticker {
                     Step::Sleep(duration) => sleep(duration).await,
                 }
             },
-            Self::Input(lines) => match lines.recv().await {
+            Self::Input { first: first @ Some(_), .. } => Ok(first.take().unwrap_or_default()),
+            Self::Input { lines, .. } => match lines.recv().await {
                 Some(line) => Ok(line.parse()?),
                 None => std::future::pending().await,
             },

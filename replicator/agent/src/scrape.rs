@@ -1,71 +1,82 @@
 //! Reads one Prometheus exporter.
 
-use std::time::Instant;
+use std::{collections::HashMap, time::Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use tokio::time::timeout;
 use tracing::{info, warn};
 use twinmon_formats::{Dialect, Intake, Options, Reader, TextReader};
-use twinmon_model::{Batch, Refusals, Timestamp};
+use twinmon_model::{
+    Attribute, AttributeRef, Batch, BatchBuilder, INSTANCE_LABEL, NAME_LABEL, Reason, Refusals,
+    Server, Timestamp,
+};
 
-use crate::{reporter::Reporter, settings::Target};
+use crate::{
+    prometheus::relabel::{Labels, Rule, relabel},
+    reporter::Reporter,
+    target::{SAMPLES_MAX, Target},
+};
 
 const BODY_BYTES_MAX: usize = 32 << 20;
-const SAMPLES_MAX: usize = 200_000;
-
-/// An HTTP client for `targets`.
-pub fn http_client(targets: &[Target]) -> Result<reqwest::Client> {
-    // It fails only if a provider is installed already.
-    (*twinmon_client::crypto_provider()).clone().install_default().ok();
-    // As in Prometheus, the proxy that the environment names is not for exporters.
-    let mut builder = reqwest::Client::builder()
-        .no_proxy()
-        .user_agent(concat!("twinmon-agent/", env!("CARGO_PKG_VERSION")));
-    if targets.iter().all(|target| target.url.scheme() == "http") {
-        // The system's certificates cost memory, and a small machine may have none.
-        builder = builder.tls_certs_only([]);
-    }
-    builder.build().context("cannot set up HTTP")
-}
 
 /// One target, from round to round.
 pub struct Scraper {
-    target: Target,
-    http: reqwest::Client,
-    reporter: Reporter,
+    /// It may be replaced by one with the same labels.
+    pub target: Target,
+    /// With `honor_labels` or relabelling, one target speaks for many servers.
+    reporters: HashMap<Server, Reporter>,
+    /// This round's samples that have times of their own. Their series are never marked stale.
+    timed: BatchBuilder,
+    rounds_skipped: u32,
     /// Whether the last round was up and had nothing refused. Only changes are logged.
     health: (bool, bool),
 }
 
+#[derive(Default)]
+struct Counts {
+    scraped: usize,
+    kept: usize,
+    refused: Refusals,
+}
+
 impl Scraper {
     /// A scraper of `target`.
-    pub fn new(target: Target, http: reqwest::Client) -> Self {
-        Self { reporter: Reporter::new(target.server.clone()), target, http, health: (true, true) }
+    pub fn new(target: Target) -> Self {
+        let (reporters, timed) = Default::default();
+        Self { target, reporters, timed, rounds_skipped: u32::MAX, health: (true, true) }
     }
 
-    /// The target's series with `up` and its kin. If it fails, its series are marked stale.
+    /// The target's series with `up` and its kin, if this round is its turn. If it fails, its
+    /// series are marked stale.
     pub async fn scrape(&mut self, time: Timestamp) -> Batch {
-        let start = Instant::now();
+        if self.rounds_skipped < self.target.rounds - 1 {
+            self.rounds_skipped += 1;
+            return Batch::default();
+        }
+        self.rounds_skipped = 0;
+        let (start, mut counts) = (Instant::now(), Counts::default());
         let mut intake = Intake::new(Options { time, ..self.target.options.clone() });
         let outcome = match timeout(self.target.timeout, self.fetch()).await {
-            Ok(Ok((dialect, body))) => self.parse(time, dialect, &body, &mut intake),
+            Ok(Ok((dialect, body))) => {
+                self.parse(time, TextReader::new(&body, dialect), &mut intake, &mut counts)
+            }
             Ok(Err(error)) => Err(error),
             Err(_) => Err(anyhow!("no whole answer within {:?}", self.target.timeout)),
         };
-        self.log(&outcome);
         if outcome.is_err() {
-            self.reporter.discard();
+            self.reporters.values_mut().for_each(Reporter::discard);
+            (self.timed, counts.refused) = Default::default();
         }
-        let up = outcome.is_ok();
-        let (samples, refused) = outcome.unwrap_or_default();
+        self.log(&outcome, &counts.refused);
+        let added: usize = self.reporters.values().map(Reporter::added).sum();
         let health = [
-            ("up", f64::from(up)),
+            ("up", f64::from(outcome.is_ok())),
             ("scrape_duration_seconds", start.elapsed().as_micros() as f64 / 1e6),
-            ("scrape_samples_scraped", samples as f64),
-            ("scrape_samples_post_metric_relabeling", samples as f64),
-            ("scrape_samples_refused", refused.total() as f64),
-            ("scrape_series_added", self.reporter.added() as f64),
+            ("scrape_samples_scraped", counts.scraped as f64),
+            ("scrape_samples_post_metric_relabeling", counts.kept as f64),
+            ("scrape_samples_refused", counts.refused.total() as f64),
+            ("scrape_series_added", added as f64),
         ];
         for (name, value) in health {
             if let Err(error) = intake.sample(name, &[], value) {
@@ -73,12 +84,21 @@ impl Scraper {
             }
         }
         // Added last, so that a target cannot speak for its own health.
-        self.reporter.add(time, &intake.finish().batch);
-        self.reporter.finish(time)
+        self.take(time, &intake.finish().batch, &[], &mut counts);
+        self.finish(time)
+    }
+
+    /// Ends the round. Without a scrape before it, this marks every series stale.
+    pub fn finish(&mut self, time: Timestamp) -> Batch {
+        self.reporters.retain(|_, reporter| {
+            reporter.finish_into(time, &mut self.timed);
+            !reporter.is_empty()
+        });
+        std::mem::take(&mut self.timed).finish()
     }
 
     async fn fetch(&self) -> Result<(Dialect, Vec<u8>)> {
-        let request = (self.http.get(self.target.url.clone()))
+        let request = (self.target.method.http.get(self.target.url.clone())?)
             .header(ACCEPT, "text/plain;version=0.0.4,*/*;q=0.1")
             .header(
                 "X-Prometheus-Scrape-Timeout-Seconds",
@@ -97,45 +117,95 @@ impl Scraper {
         Ok((Dialect::of(content_type.unwrap_or_default(), &body), body))
     }
 
-    /// Returns how many samples were read, and the lines that were not.
     fn parse(
         &mut self,
         time: Timestamp,
-        dialect: Dialect,
-        body: &[u8],
+        mut reader: TextReader<&[u8]>,
         intake: &mut Intake,
-    ) -> Result<(usize, Refusals)> {
-        let mut reader = TextReader::new(body, dialect);
-        let (mut samples, mut refused) = (0, Refusals::default());
+        counts: &mut Counts,
+    ) -> Result<()> {
+        let method = self.target.method.clone();
         loop {
             let more = reader.fill(intake);
             let parsed = intake.finish();
-            samples += parsed.batch.len();
-            ensure!(samples <= SAMPLES_MAX, "it has more than {SAMPLES_MAX} samples");
-            refused.absorb(parsed.refused);
-            self.reporter.add(time, &parsed.batch);
+            counts.scraped += parsed.batch.len();
+            ensure!(counts.scraped <= SAMPLES_MAX, "it has more than {SAMPLES_MAX} samples");
+            counts.refused.absorb(parsed.refused);
+            self.take(time, &parsed.batch, &method.rules, counts);
+            let limit = method.samples_max;
+            ensure!(counts.kept <= limit, "it has more than its sample_limit of {limit}");
             match more? {
                 true => {}
-                false if samples == 0 && !refused.is_empty() => {
-                    bail!("no metrics in it: {refused}")
+                false if counts.scraped == 0 && !counts.refused.is_empty() => {
+                    bail!("no metrics in it: {}", counts.refused)
                 }
-                false => return Ok((samples, refused)),
+                false => return Ok(()),
             }
         }
     }
 
-    fn log(&mut self, outcome: &Result<(usize, Refusals)>) {
-        let health = (outcome.is_ok(), outcome.as_ref().is_ok_and(|(_, bad)| bad.is_empty()));
+    fn take(&mut self, time: Timestamp, samples: &Batch, rules: &[Rule], counts: &mut Counts) {
+        let method = &self.target.method;
+        samples.for_each(|server, attribute, sample| {
+            let mut keep = |server: &Server, attribute: AttributeRef<'_>| {
+                counts.kept += 1;
+                if sample.time != time && method.honors_timestamps {
+                    return self.timed.sample(server, attribute, sample.time, sample.value);
+                }
+                let reporter = self.reporters.entry(server.clone());
+                reporter
+                    .or_insert_with(|| Reporter::new(server.clone()))
+                    .set(attribute, sample.value);
+            };
+            if rules.is_empty() && method.external.is_empty() {
+                return keep(server, attribute);
+            }
+            match rename(server, attribute, rules, &method.external) {
+                Ok(Some((server, attribute))) => keep(&server, attribute.view()),
+                Ok(None) => {}
+                Err(error) => {
+                    counts
+                        .refused
+                        .add(Reason::BadName, 1, || format!("{}: {error}", attribute.name()));
+                }
+            }
+        });
+    }
+
+    fn log(&mut self, outcome: &Result<()>, refused: &Refusals) {
+        let health = (outcome.is_ok(), refused.is_empty());
         if std::mem::replace(&mut self.health, health) == health {
             return;
         }
         let target = format!("job {:?} on {}", self.target.job, self.target.server);
         match outcome {
-            Ok((_, refused)) if refused.is_empty() => info!("{target} is well again"),
-            Ok((_, refused)) => warn!("{target} is up, with {refused}"),
+            Ok(()) if refused.is_empty() => info!("{target} is well again"),
+            Ok(()) => warn!("{target} is up, with {refused}"),
             Err(error) => warn!("{target} is down: {error:#}"),
         }
     }
+}
+
+/// What `rules` and then the `external` labels make of a series, unless it is dropped.
+fn rename(
+    server: &Server,
+    attribute: AttributeRef<'_>,
+    rules: &[Rule],
+    external: &[(String, String)],
+) -> Result<Option<(Server, Attribute)>> {
+    let own = [(NAME_LABEL, attribute.name()), (INSTANCE_LABEL, server.instance())];
+    let mut labels: Labels<'_> =
+        attribute.labels().chain(own).map(|(name, value)| (name.into(), value.into())).collect();
+    if !relabel(rules, &mut labels)? {
+        return Ok(None);
+    }
+    for (name, value) in external {
+        labels.entry(name.into()).or_insert(value.into());
+    }
+    let [name, instance] =
+        [NAME_LABEL, INSTANCE_LABEL].map(|l| labels.remove(l).unwrap_or_default());
+    let attribute = Attribute::new(&name, labels.iter().map(|(name, value)| (&**name, &**value)))?;
+    Ok(Some((Server::of_series(&instance, attribute.view())?, attribute)))
 }
 
 #[cfg(test)]
@@ -147,16 +217,14 @@ mod tests {
     };
 
     use super::*;
-    use crate::{reporter::tests::lines, settings::tests::settings};
+    use crate::{reporter::tests::lines, settings::tests::targets};
 
     /// Scrapes an exporter that gives each of `replies` in turn, and then keeps silent.
     async fn scrape_each(timeout: &str, replies: Vec<String>) -> Vec<Vec<String>> {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let words = format!("--scrape j=http://{address}/ --scrape-timeout {timeout}");
-        let mut targets = settings(&words).unwrap().targets;
-        let http = http_client(&targets).unwrap();
-        let mut scraper = Scraper::new(targets.remove(0), http);
+        let mut scraper = Scraper::new(targets(&words).unwrap().remove(0));
         let count = replies.len() as i64;
         thread::spawn(move || {
             let mut open = Vec::new();

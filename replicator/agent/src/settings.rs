@@ -1,161 +1,132 @@
-//! The command line, and the checked settings that it stands for.
+//! The checked settings that the options stand for.
 
 use std::{
     env,
-    net::IpAddr,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::Url;
-use twinmon_client::Spool;
-use twinmon_formats::Options;
-use twinmon_model::{INSTANCE_LABEL, Server, Timestamp, parse_duration};
+use twinmon_client::{SiteSettings, Spool};
+use twinmon_counters::Socket;
+use twinmon_formats::{Clash, Options, SignedGauges};
+use twinmon_model::{Attribute, INSTANCE_LABEL, Server, Timestamp, parse_duration};
+
+use crate::{
+    arguments::{self, Exporter, SCRAPE_ADVICE},
+    target::{Draft, Drafts, Http, Method, TIMEOUT_MAX},
+};
 
 /// The job of this machine's metrics, which is the one that node_exporter's rules expect.
 pub const HOST_JOB: &str = "node";
 /// The job of the agent's own metrics.
 pub const AGENT_JOB: &str = "twinmon-agent";
-/// A round must end well within its minute, or the next report would be skipped.
-const SCRAPE_TIMEOUT_MAX: Duration = Duration::from_secs(45);
-/// Each holds a connection, and a process commonly gets 1,024 descriptors.
-const TARGETS_MAX: usize = 500;
-
-/// Reports this machine and its exporters to twinmon, once a minute.
-#[derive(clap::Parser)]
-#[command(name = "twinmon-agent", version)]
-pub struct Arguments {
-    /// This machine's name in the `instance` label [default: its host name]
-    #[arg(long, value_name = "SERVER")]
-    name: Option<String>,
-    /// A label for every series
-    #[arg(long, value_name = "K=V")]
-    label: Vec<String>,
-    /// A Prometheus exporter to read, as in nginx=http://127.0.0.1:9113/metrics
-    #[arg(long, value_name = "JOB=URL")]
-    scrape: Vec<String>,
-    /// How long an exporter may take, at most 45s
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
-    scrape_timeout: Duration,
-    /// Where reports wait for a node [default: ~/.local/state/twinmon/spool, or spool-SERVER]
-    #[arg(long, value_name = "DIR")]
-    spool: Option<PathBuf>,
-    /// The spool's size, past which its oldest reports are dropped
-    #[arg(long, value_name = "MIB", default_value_t = (Spool::BYTES_DEFAULT >> 20) as u32)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    spool_size: u32,
-    /// The collector's access file [default: $TWINMON_ACCESS, then the local single node's]
-    #[arg(long, value_name = "FILE")]
-    pub access: Option<PathBuf>,
-    /// For tests: report for each time on standard input, and print it once that is spooled
-    #[arg(long, hide = true)]
-    pub times_from_input: bool,
-}
+/// The job of applications' counters.
+pub const COUNTERS_JOB: &str = "counters";
 
 /// What the agent is to do.
 pub struct Settings {
     /// This machine.
     pub server: Server,
-    /// How to label the agent's own metrics.
-    pub agent: Options,
-    /// How to label this machine's, unless an exporter reports them.
-    pub host: Option<Options>,
-    /// The exporters.
-    pub targets: Vec<Target>,
+    /// For every series.
+    pub labels: Vec<(String, String)>,
+    pub access: Option<PathBuf>,
+    /// Those other than the main one.
+    pub sites: Vec<SiteSettings>,
+    /// The exporters that are listed one by one.
+    pub targets: Drafts,
+    pub prometheus: Option<PathBuf>,
+    pub socket: Socket,
+    pub statsd: Option<String>,
+    pub statsd_gauges: SignedGauges,
     /// The spool's directory.
     pub spool: PathBuf,
     /// The spool's size.
     pub spool_bytes_max: u64,
 }
 
-/// One exporter.
-pub struct Target {
-    /// Its `job` label.
-    pub job: String,
-    /// Its `instance` label.
-    pub server: Server,
-    /// Where it answers. This may hold a password, so it is never logged.
-    pub url: Url,
-    /// How long it may take.
-    pub timeout: Duration,
-    /// How its series are labelled.
-    pub options: Options,
-}
-
-impl Arguments {
-    /// Checks everything that can be checked without the disk or the network.
-    pub fn settings(&self) -> Result<Settings> {
+impl Settings {
+    /// Checks everything that can be checked without other files or the network.
+    pub fn new(options: arguments::Options) -> Result<Self> {
         let uname = rustix::system::uname();
-        let name = self.name.as_deref().map_or(uname.nodename().to_string_lossy(), Into::into);
+        let name = options.name.as_deref().map_or(uname.nodename().to_string_lossy(), Into::into);
         let server = Server::new(&name).context("--name")?;
-        let targets = self.targets(&server)?;
-        let is_host = |target: &Target| target.job == HOST_JOB && target.server == server;
-        let host = self.options(HOST_JOB, &server)?;
-        Ok(Settings {
-            agent: self.options(AGENT_JOB, &server)?,
-            host: (!targets.iter().any(is_host)).then_some(host),
-            spool: self.spool.clone().map_or_else(|| self.default_spool(&server), Ok)?,
-            spool_bytes_max: u64::from(self.spool_size) << 20,
+        for name in options.labels.keys() {
+            match &**name {
+                INSTANCE_LABEL => bail!("--label {name}: --name sets the instance"),
+                "job" => bail!("--label {name}: each source has its own job"),
+                _ => {}
+            }
+        }
+        let labels = options.labels.iter().map(|(name, value)| (&**name, &**value));
+        Attribute::new("any", labels).context("--label")?;
+        ensure!(options.spool_size != Some(0), "--spool-size must be above 0");
+        let gauges = options.statsd_gauges.as_deref().map(str::parse).transpose();
+        let named = options.name.as_ref().map(|_| &server);
+        Ok(Self {
+            targets: drafts(&options)?,
+            spool: options.spool.map_or_else(|| default_spool(named), Ok)?,
+            spool_bytes_max: options
+                .spool_size
+                .map_or(Spool::BYTES_DEFAULT, |n| u64::from(n) << 20),
+            labels: options.labels.into_iter().collect(),
+            access: options.access,
+            sites: options.sites,
+            prometheus: options.prometheus,
+            socket: options.socket.map(Socket::from).unwrap_or_default(),
+            statsd: options.statsd,
+            statsd_gauges: gauges.map_err(|e| anyhow!("--statsd-gauges: {e}"))?.unwrap_or_default(),
             server,
-            targets,
         })
     }
 
-    fn options(&self, job: &str, server: &Server) -> Result<Options> {
-        let mut options = Options::scrape(Timestamp(0), job, server.instance());
-        for label in &self.label {
-            match label.split_once('=') {
-                Some((INSTANCE_LABEL, _)) => bail!("--label {label:?}: --name sets the instance"),
-                Some(("job", _)) => bail!("--label {label:?}: each source has its own job"),
-                _ => options.add_label(label).with_context(|| format!("--label {label:?}"))?,
-            }
-        }
-        Ok(options)
+    /// How to label this machine's series of `job`.
+    pub fn options(&self, job: &str) -> Options {
+        let mut options = Options::scrape(Timestamp(0), job, self.server.instance());
+        options.labels.extend(self.labels.iter().cloned());
+        options
     }
+}
 
-    fn targets(&self, this: &Server) -> Result<Vec<Target>> {
-        let timeout = self.scrape_timeout;
-        ensure!(
-            !timeout.is_zero() && timeout <= SCRAPE_TIMEOUT_MAX,
-            "--scrape-timeout must be above 0 and at most {SCRAPE_TIMEOUT_MAX:?}"
-        );
-        ensure!(self.scrape.len() <= TARGETS_MAX, "more than {TARGETS_MAX} --scrape targets");
-        let spelled: Vec<_> = (self.scrape.iter().zip(1..))
-            .map(|(text, at)| parse_target(text).with_context(|| format!("--scrape number {at}")))
-            .collect::<Result<_>>()?;
-        let mut targets: Vec<Target> = Vec::new();
-        for (job, url) in &spelled {
-            let local = spelled.iter().filter(|(other, url)| other == job && is_loopback(url));
-            let port = url.port_or_known_default().unwrap_or_default();
-            // Every machine has a 127.0.0.1:9100, so that would not tell them apart.
-            let server = match (is_loopback(url), local.count()) {
-                (true, 1) => this.clone(),
-                (true, _) => Server::new(&format!("{this}:{port}"))?,
-                (false, _) => Server::new(&format!("{}:{port}", url.host_str().unwrap_or("")))?,
-            };
-            ensure!(
-                !targets.iter().any(|other| other.job == *job && other.server == server),
-                "two --scrape targets have job {job:?} and instance \"{server}\"; give each its \
-                 own job"
-            );
-            let options = self.options(job, &server)?;
-            targets.push(Target { job: (*job).into(), server, url: url.clone(), timeout, options });
-        }
-        Ok(targets)
-    }
+fn drafts(options: &arguments::Options) -> Result<Drafts> {
+    let timeout = options.scrape_timeout.as_deref().unwrap_or("10s");
+    let timeout = parse_duration(timeout).context("--scrape-timeout")?;
+    ensure!(
+        !timeout.is_zero() && timeout <= TIMEOUT_MAX,
+        "--scrape-timeout must be above 0 and at most {TIMEOUT_MAX:?}"
+    );
+    let draft = |Exporter { job, url }: &Exporter| {
+        ensure!(!job.is_empty(), "an exporter has no job; {SCRAPE_ADVICE}");
+        let url = Url::parse(url).with_context(|| format!("the URL of job {job:?} is bad"))?;
+        let is_http = matches!(url.scheme(), "http" | "https");
+        ensure!(is_http, "the URL of job {job:?} must start with http:// or https://");
+        let (host, port) = (url.host_str().unwrap_or(""), url.port_or_known_default().unwrap_or(0));
+        Ok(Draft {
+            address: format!("{host}:{port}"),
+            instance: None,
+            labels: vec![("job".into(), job.clone())],
+            clash: Clash::Export,
+            interval: Duration::from_secs(60),
+            timeout,
+            url,
+        })
+    };
+    let drafts: Vec<_> = options.exporters.iter().map(draft).collect::<Result<_>>()?;
+    let http = Http::new(Http::builder(drafts.iter().any(Draft::uses_tls)), None)?;
+    Ok(Drafts { drafts, method: Arc::new(Method::plain(http)) })
+}
 
-    /// Each `--name` has its own, so that agents can share a machine. The host name has no part
-    /// in it: a machine that is renamed must still find what it had spooled.
-    fn default_spool(&self, server: &Server) -> Result<PathBuf> {
-        let variable =
-            |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let state = variable("STATE_DIRECTORY")
-            .or_else(|| Some(variable("XDG_STATE_HOME")?.join("twinmon")))
-            .or_else(|| Some(env::home_dir()?.join(".local/state/twinmon")))
-            .context("there is no home directory for the spool; give --spool DIR")?;
-        Ok(self.name.as_ref().map_or(state.join("spool"), |_| named_spool(&state, server)))
-    }
+/// Each `--name` has its own, so that agents can share a machine. The host name has no part in it:
+/// a machine that is renamed must still find what it had spooled.
+fn default_spool(named: Option<&Server>) -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let state = variable("STATE_DIRECTORY")
+        .or_else(|| Some(variable("XDG_STATE_HOME")?.join("twinmon")))
+        .or_else(|| Some(env::home_dir()?.join(".local/state/twinmon")))
+        .context("there is no home directory for the spool; give --spool DIR")?;
+    Ok(named.map_or(state.join("spool"), |server| named_spool(&state, server)))
 }
 
 fn named_spool(state: &Path, server: &Server) -> PathBuf {
@@ -167,35 +138,21 @@ fn named_spool(state: &Path, server: &Server) -> PathBuf {
     }
 }
 
-fn parse_target(text: &str) -> Result<(&str, Url)> {
-    let advice = "write JOB=URL, as in nginx=http://127.0.0.1:9113/metrics";
-    let (job, url) = text.split_once('=').context(advice)?;
-    ensure!(!job.is_empty() && !job.contains("://"), advice);
-    let url =
-        Url::parse(url).with_context(|| format!("the URL of job {job:?} is bad; {advice}"))?;
-    let is_http = matches!(url.scheme(), "http" | "https");
-    ensure!(is_http, "the URL of job {job:?} must start with http:// or https://");
-    ensure!(job != AGENT_JOB, "the job {AGENT_JOB:?} is the agent's own");
-    Ok((job, url))
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']);
-    match host.parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
-        Err(_) => host.rsplit('.').next() == Some("localhost"),
-    }
-}
-
 #[cfg(test)]
 pub mod tests {
     use clap::Parser;
 
     use super::*;
+    use crate::{arguments::Arguments, exporters::Exporters, target::Target};
 
-    pub fn settings(words: &str) -> Result<Settings> {
+    pub fn targets(words: &str) -> Result<Vec<Target>> {
+        let scrapers = Exporters::load(&settings(words)?)?.scrapers;
+        Ok(scrapers.into_iter().map(|scraper| scraper.target).collect())
+    }
+
+    fn settings(words: &str) -> Result<Settings> {
         let line = format!("twinmon-agent --name web --spool unused {words}");
-        Arguments::try_parse_from(line.split_whitespace())?.settings()
+        Settings::new(Arguments::try_parse_from(line.split_whitespace())?.options()?)
     }
 
     #[test]
@@ -203,11 +160,35 @@ pub mod tests {
         let words = "--scrape a=http://127.0.0.2:1/ --scrape b=http://[::1]:2/?x=y \
             --scrape c=http://localhost:3 --scrape c=http://localhost:4 \
             --scrape c=https://user:secret@db.example/metrics";
-        let Settings { targets, host, .. } = settings(words).unwrap();
+        let targets = targets(words).unwrap();
         let instances: Vec<_> = targets.iter().map(|target| target.server.instance()).collect();
         assert_eq!(instances, ["web", "web", "web:3", "web:4", "db.example:443"]);
-        assert!(host.is_some());
-        assert!(settings("--scrape node=http://127.0.0.1:9100/metrics").unwrap().host.is_none());
+        let covers = |words| Exporters::load(&settings(words).unwrap()).unwrap().cover_host();
+        assert!(!covers(words) && covers("--scrape node=http://127.0.0.1:9100/metrics"));
+    }
+
+    #[test]
+    fn the_file_lies_beneath_the_command_line_and_its_paths_start_beside_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("agent.toml");
+        let load = |text: &str| {
+            std::fs::write(&path, text).unwrap();
+            settings(&format!("--label a=flag --standby c=/c --config {}", path.display()))
+        };
+        let settings = load(
+            "name = 'other'\naccess = 'x.toml'\nlabels = { a = '1', b = '2' }\n\
+             [[site]]\nname = 'b'\naccess = '/b'\nfeed = 'always'",
+        )
+        .unwrap();
+        assert_eq!(settings.server.instance(), "web");
+        assert_eq!(settings.access, Some(directory.path().join("x.toml")));
+        assert_eq!(settings.labels, [("a".into(), "flag".into()), ("b".into(), "2".into())]);
+        assert_eq!(Vec::from_iter(settings.sites.iter().map(|site| &site.name)), ["b", "c"]);
+        let error = format!("{:#}", load("\nurl = 'http://u:secret@x'").err().unwrap());
+        assert!(
+            error.contains("line 2: unknown field `url`") && !error.contains("secret"),
+            "{error}"
+        );
     }
 
     #[test]
@@ -221,9 +202,11 @@ pub mod tests {
             ("--scrape a=http://u:secret@[", "job \"a\" is bad"),
             ("--scrape a=http://localhost/x --scrape a=http://localhost/y", "its own job"),
             ("--scrape-timeout 1m", "at most 45s"),
+            ("--statsd-gauges up", "relative or absolute"),
+            ("--standby b.toml", "NAME=FILE"),
             ("--spool-size 0", "--spool-size"),
         ] {
-            let error = format!("{:#}", settings(words).err().unwrap());
+            let error = format!("{:#}", targets(words).err().unwrap());
             assert!(error.contains(complaint) && !error.contains("secret"), "{words}: {error}");
         }
     }

@@ -11,6 +11,8 @@ mod peer;
 mod read;
 mod read_pair;
 mod route;
+mod sites;
+mod skew;
 mod write;
 
 pub use ask_pair::TwinReplies;
@@ -18,6 +20,7 @@ pub use client::Client;
 pub use labels::Labels;
 pub use read::ReadError;
 pub use route::route;
+pub use sites::{Feed, MAIN_SITE, SiteSettings, SiteStatus, Sites, SitesError};
 pub use twinmon_model as model;
 pub use twinmon_wire::{
     Access, AccessError, Call, CallError, Credential, Dial, Node, Reply, Request, Role, call,

@@ -29,6 +29,7 @@ pub fn read_settings(path: &Path) -> io::Result<String> {
 pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<(T, Vec<String>), String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
+        coerce_quoted_scalars: true,
         budget: serde_saphyr::budget! {
             max_depth: YAML_DEPTH_MAX,
             max_nodes: YAML_NODES_MAX,
@@ -41,7 +42,13 @@ pub fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<(T, Vec<String>), S
     let value = serde_saphyr::with_deserializer_from_str_with_options(text, options, |input| {
         serde_ignored::deserialize(input, |path| unknown.push(path.to_string().replace("?.", "")))
     });
-    Ok((value.map_err(|error| error.to_string())?, unknown))
+    Ok((value.map_err(|error| format!("{error}{}", invisible_hint(text)))?, unknown))
+}
+
+/// A remark for an error about `text`, if it has a space that no parser takes for one.
+pub fn invisible_hint(text: &str) -> String {
+    let line = text.lines().position(|line| line.contains('\u{a0}'));
+    line.map(|at| format!("; line {} has a no-break space", at + 1)).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -56,6 +63,8 @@ mod tests {
     fn scalars_stay_as_typed_and_limits_hold() {
         let (read, _) = parse_yaml::<BTreeMap<String, String>>("a: 1.10\nb: no\nc: 010").unwrap();
         assert_eq!(read.values().collect::<Vec<_>>(), ["1.10", "no", "010"]);
+        let error = parse_yaml::<BTreeMap<String, u8>>("a: 1\nb:\u{a0}2").unwrap_err();
+        assert!(error.ends_with("line 2 has a no-break space"), "{error}");
         let level = |n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9));
         let laughs = "a0: &a0 x\n".to_owned() + &(1..12).map(level).collect::<String>();
         let long = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(100));

@@ -100,11 +100,16 @@ calls! {
     VerifyChecksums -> (), Some(Role::Node);
     CatchUp -> (), Some(Role::Read);
     GetCredential -> Vec<Record>, Some(Role::Node);
+    GetTime -> Timestamp, None;
 }
 
 /// Asks for a sign of life, which a node gives at once however busy its store is.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Ping;
+
+/// Asks what the node's clock shows.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GetTime;
 
 /// Asks for the records that describe the topology.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -63,6 +63,11 @@ impl Spool {
         self.queue.lock().status()
     }
 
+    /// Whether batches wait from a source whose last attempt failed.
+    pub fn is_failing(&self) -> bool {
+        self.queue.lock().is_failing()
+    }
+
     /// [`Self::deliver`] to the cluster. Only a batch that is itself at fault is given up.
     pub async fn deliver_through(&self, client: &Client) -> Infallible {
         let send = |batch| async move {

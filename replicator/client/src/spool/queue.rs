@@ -261,6 +261,10 @@ impl Queue {
         tickets.max_by_key(|ticket| (ticket.fresh, Reverse(self.failures.get(&ticket.source))))
     }
 
+    pub(super) fn is_failing(&self) -> bool {
+        self.entries.iter().any(|entry| self.failures.contains_key(&entry.summary.source))
+    }
+
     fn position(&self, ticket: Ticket) -> Option<usize> {
         self.entries.binary_search_by_key(&ticket.id, |entry| entry.id).ok()
     }

@@ -2,65 +2,19 @@
 
 #![expect(clippy::unwrap_used, reason = "helpers of tests")]
 
-use std::{
-    collections::BTreeMap,
-    fs::{self, File},
-    io::{BufRead, BufReader, Write},
-    path::Path,
-    process::{Child, Command, Stdio},
-};
+mod counters;
+mod prometheus;
+mod sites;
+
+use std::{collections::BTreeMap, fs, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
-use twinmon_bench::harness::{Cluster, Process, free_address, get, output, program, wait_for};
-use twinmon_model::{Clock, Minute, SystemClock, Timestamp};
-
-/// An agent called `web` that reports when it is told to.
-struct Agent(Child);
-
-impl Agent {
-    fn command(cluster: &Cluster, access: &Path) -> Command {
-        let mut command = Command::new(program("twinmon-agent").unwrap());
-        command.args(["--name", "web", "--label", "dc=fra", "--access"]).arg(access);
-        command.arg("--spool").arg(cluster.directory().join("spool"));
-        command
-    }
-
-    fn start(cluster: &Cluster, access: &Path, arguments: &[&str]) -> Self {
-        let log = File::options().create(true).append(true).open(cluster.directory().join("log"));
-        let mut command = Self::command(cluster, access);
-        command.arg("--times-from-input").args(arguments).stderr(log.unwrap());
-        Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
-    }
-
-    /// Returns once each report is in the spool.
-    fn report(&mut self, times: &[Timestamp]) {
-        let mut answers = BufReader::new(self.0.stdout.as_mut().unwrap()).lines();
-        for time in times {
-            writeln!(self.0.stdin.as_mut().unwrap(), "{time}").unwrap();
-            assert_eq!(answers.next().unwrap().unwrap(), time.to_string());
-        }
-    }
-
-    fn stop(mut self) {
-        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
-        let status = wait_for("an exit", || self.0.try_wait()?.context("still running")).unwrap();
-        assert!(status.success(), "{status}");
-    }
-}
-
-/// `kill -9`.
-impl Drop for Agent {
-    fn drop(&mut self) {
-        self.0.kill().ok();
-        self.0.wait().ok();
-    }
-}
-
-fn recent_times(count: u32) -> Vec<Timestamp> {
-    let now = SystemClock.now().minute().0;
-    (now - count..now).map(|minute| Timestamp(Minute(minute).start().0 + 1234)).collect()
-}
+use twinmon_bench::harness::{
+    Cluster, Process,
+    agent::{Agent, recent_times},
+    free_address, get, output, program, wait_for,
+};
+use twinmon_model::{Clock, SystemClock, Timestamp};
 
 fn wait_for_log(cluster: &Cluster, words: &str) {
     let is_logged = || {
@@ -96,7 +50,7 @@ fn stored(cluster: &Cluster, matchers: &str) -> Result<BTreeMap<String, Vec<(Tim
 
 #[track_caller]
 fn check_times(cluster: &Cluster, times: &[Timestamp]) {
-    let series = stored(cluster, r#"__name__=~"up|node_(cpu|memory|load).*|twinmon_.*""#).unwrap();
+    let series = stored(cluster, r#"__name__=~"up|node_(cpu|memory|load).*|.*_spool_.*""#).unwrap();
     assert!(series.len() > 50, "{series:?}");
     for (name, samples) in series {
         assert_eq!(samples.iter().map(|(time, _)| *time).collect::<Vec<_>>(), times, "{name}");
@@ -107,22 +61,22 @@ fn check_times(cluster: &Cluster, times: &[Timestamp]) {
 fn an_agent_cut_off_from_both_twins_and_restarted_delivers_everything() -> Result<()> {
     let mut cluster = Cluster::pairs(1)?;
     let (access, times) = (cluster.access("collector"), recent_times(7));
-    let mut agent = Agent::start(&cluster, &access, &[]);
-    agent.report(&times[..1]);
+    let mut agent = Agent::start(&cluster, &access, &[])?;
+    agent.report(&times[..1])?;
     wait_for_empty_spool(&cluster);
 
     cluster.nodes.iter_mut().try_for_each(|node| node.process.kill())?;
-    agent.report(&times[1..3]);
+    agent.report(&times[1..3])?;
     drop(agent);
-    let mut agent = Agent::start(&cluster, &access, &[]);
-    agent.report(&times[3..5]);
-    agent.stop();
-    let mut agent = Agent::start(&cluster, &access, &[]);
-    agent.report(&times[5..6]);
+    let mut agent = Agent::start(&cluster, &access, &[])?;
+    agent.report(&times[3..5])?;
+    agent.stop()?;
+    let mut agent = Agent::start(&cluster, &access, &[])?;
+    agent.report(&times[5..6])?;
     wait_for_log(&cluster, "cannot deliver");
 
     cluster.nodes.iter_mut().try_for_each(|node| node.start())?;
-    agent.report(&times[6..]);
+    agent.report(&times[6..])?;
     wait_for_empty_spool(&cluster);
     check_times(&cluster, &times);
     Ok(())
@@ -130,7 +84,7 @@ fn an_agent_cut_off_from_both_twins_and_restarted_delivers_everything() -> Resul
 
 #[test]
 fn a_wrong_credential_loses_nothing() -> Result<()> {
-    let (cluster, foreign, times) = (Cluster::single()?, Cluster::single()?, recent_times(2));
+    let (cluster, foreign, times) = (Cluster::single()?, Cluster::single()?, recent_times(3));
     // Another cluster's credential, aimed at this one.
     let addresses = |cluster: &Cluster| -> Result<String> {
         Ok(twinmon_client::Access::load(cluster.access("collector"))?.addresses.concat())
@@ -141,13 +95,14 @@ fn a_wrong_credential_loses_nothing() -> Result<()> {
     drop(foreign);
 
     for (access, times) in [cluster.access("reader"), stranger].iter().zip(times.chunks(1)) {
-        let mut agent = Agent::start(&cluster, access, &[]);
-        agent.report(times);
+        let mut agent = Agent::start(&cluster, access, &[])?;
+        agent.report(times)?;
         wait_for_log(&cluster, "cannot deliver");
-        agent.stop();
+        agent.stop()?;
         fs::remove_file(cluster.directory().join("log"))?;
     }
-    let _agent = Agent::start(&cluster, &cluster.access("collector"), &[]);
+    let mut agent = Agent::start(&cluster, &cluster.access("collector"), &[])?;
+    agent.report(&times[2..])?;
     wait_for_empty_spool(&cluster);
     check_times(&cluster, &times);
     Ok(())
@@ -158,12 +113,12 @@ fn on_the_real_clock_it_reports_at_start_and_keeps_its_spool_to_itself() -> Resu
     let cluster = Cluster::single()?;
     let command = || Agent::command(&cluster, &cluster.access("collector"));
     let start = SystemClock.now();
-    let mut agent = Process::spawn(command(), cluster.directory().join("log"))?;
+    let mut agent = Process::spawn(command()?, cluster.directory().join("log"))?;
     let first = || stored(&cluster, r#"__name__="up""#)?.pop_first().context("nothing yet");
     let (name, samples) = agent.wait_for("a report", first)?;
     assert_eq!((&*name, &*samples[0].1), ("up{dc=fra,job=node}", "1"));
     assert!(start <= samples[0].0 && samples[0].0 <= SystemClock.now());
-    let error = output(&mut command()).unwrap_err().to_string();
+    let error = output(&mut command()?).unwrap_err().to_string();
     assert!(error.contains("is in use by another process"), "{error}");
     agent.stop()
 }
@@ -184,10 +139,10 @@ fn a_real_node_exporter_is_scraped_and_agrees_with_the_built_in_collectors() -> 
     exporter.wait_for("node_exporter", || get(&url))?;
     let target = format!("real={url}");
     let arguments = ["--scrape", &target, "--scrape-timeout", "45s"];
-    let mut agent = Agent::start(&cluster, &cluster.access("collector"), &arguments);
-    agent.report(&times[..3]);
+    let mut agent = Agent::start(&cluster, &cluster.access("collector"), &arguments)?;
+    agent.report(&times[..3])?;
     exporter.kill()?;
-    agent.report(&times[3..4]);
+    agent.report(&times[3..4])?;
     wait_for_empty_spool(&cluster);
 
     let (own, real) = (stored(&cluster, r#"job="node""#)?, stored(&cluster, r#"job="real""#)?);
@@ -222,24 +177,43 @@ fn an_agent_sleeps_through_ring_changes_and_outlives_the_nodes_in_its_access_fil
     let mut cluster = Cluster::pairs(1)?;
     let (access, times) = (cluster.access("collector"), recent_times(6));
     cluster.nodes.iter_mut().try_for_each(|node| node.process.kill())?;
-    Agent::start(&cluster, &access, &[]).report(&times[..2]);
+    Agent::start(&cluster, &access, &[])?.report(&times[..2])?;
     cluster.nodes.iter_mut().try_for_each(|node| node.start())?;
     let added = cluster.add_pair("p2", &[])?;
     cluster.nodes[added].iter_mut().try_for_each(|node| node.start())?;
     for words in [["promote", "p2"], ["drain", "p1"], ["promote", "p1"]] {
         cluster.run(&[&["cluster"], &words[..]].concat())?;
     }
-    let mut agent = Agent::start(&cluster, &access, &[]);
-    agent.report(&times[2..3]);
+    let mut agent = Agent::start(&cluster, &access, &[])?;
+    agent.report(&times[2..3])?;
     wait_for_empty_spool(&cluster);
     check_times(&cluster, &times[..3]);
-    agent.stop();
+    agent.stop()?;
 
     cluster.nodes[..2].iter_mut().try_for_each(|node| node.process.kill())?;
     cluster.run(&["cluster", "forget", "p1"])?;
-    let mut agent = Agent::start(&cluster, &access, &[]);
-    agent.report(&times[3..]);
+    let mut agent = Agent::start(&cluster, &access, &[])?;
+    agent.report(&times[3..])?;
     wait_for_empty_spool(&cluster);
     check_times(&cluster, &times[3..]);
+    Ok(())
+}
+
+#[test]
+fn the_skew_of_a_clock_is_measured_against_each_twin() -> Result<()> {
+    let cluster = Cluster::pairs(1)?;
+    let (client, server) = (cluster.client()?, twinmon_model::Server::new("web")?);
+    let patience = twinmon_bench::harness::WAIT_MAX;
+    let start = SystemClock.now();
+    let clock = twinmon_model::ManualClock::new(Timestamp(start.0 + 3_000_000));
+    let skews = async move { client.clock_skews(&server, &clock, patience).await };
+    let skews = twinmon_bench::harness::block_on(skews)?;
+    let expected = 3_000_000 - (SystemClock.now().0 - start.0)..=3_000_000;
+    assert!(skews.len() == 2 && skews.iter().all(|(_, ms)| expected.contains(ms)), "{skews:?}");
+
+    let mut agent = Agent::start(&cluster, &cluster.access("collector"), &[])?;
+    agent.report(&recent_times(5))?;
+    wait_for_empty_spool(&cluster);
+    assert_eq!(stored(&cluster, r#"__name__="twinmon_agent_clock_skew_seconds""#)?.len(), 2);
     Ok(())
 }
