@@ -112,6 +112,7 @@ impl Service {
     async fn answer(&self, request: Request) -> Result<Reply, CallError> {
         Ok(match request {
             Request::Ping(_) => Reply::Ping(()),
+            Request::GetTime(_) => Reply::GetTime(self.store.now()),
             Request::GetTopology(_) => Reply::GetTopology(self.known().topology_records()),
             Request::ReportMissed(ReportMissed(missed)) => {
                 self.metrics.missed_samples.inc_by(missed.samples);
