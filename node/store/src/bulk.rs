@@ -38,7 +38,8 @@ impl Store {
                 (times, values) = (&times[len..], &values[len..]);
             }
         }
-        for (day, pieces) in days {
+        let mut segments = Vec::new();
+        let written = days.iter().try_for_each(|(&day, pieces)| {
             let mut present: Vec<u32> = pieces.iter().map(|piece| piece.1).collect();
             present.sort_unstable();
             present.dedup();
@@ -52,9 +53,12 @@ impl Store {
                     writer.push(attributes.names().get(attribute), server, (times, values))
                 })
             })?;
-            self.install(segment, Replaced::Nothing)?;
-            self.relieve(day)?;
-        }
+            segments.extend(segment);
+            Ok(())
+        });
+        // All days in one step, since it is mostly waiting for the disk.
+        self.install(segments, Replaced::Nothing).and(written)?;
+        days.into_keys().try_for_each(|day| self.relieve(day))?;
         Ok(conflicts)
     }
 }

@@ -63,7 +63,7 @@ impl Store {
         let noted =
             losses.into_iter().map(|loss| store.record_loss(loss)).fold(Ok(()), Result::and);
         if noted.is_ok() && !gone.is_empty() {
-            store.catalogue.replace(&gone, None).ok();
+            store.catalogue.replace(&gone, &[]).ok();
         }
         Ok(store)
     }
@@ -112,7 +112,7 @@ impl Store {
             match found {
                 Ok(segment) => {
                     // If this fails the segment is still read, and found unlisted again.
-                    self.catalogue.replace(&[], Some(&segment)).ok();
+                    self.catalogue.replace(&[], std::slice::from_ref(&segment)).ok();
                     shelf.segments.push(Arc::new(segment));
                 }
                 Err(error @ StoreError::Damaged(_)) => {

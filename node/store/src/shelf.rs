@@ -63,7 +63,7 @@ impl Store {
         self.sealed_dir.join(format!("{id:08}.segment"))
     }
 
-    /// Makes a durable segment file of the series that `fill` gives, unless it gives none.
+    /// Makes a segment file of the series that `fill` gives, unless it gives none.
     pub(crate) fn write_segment(
         &self,
         (servers, range): (Vec<Server>, TimeRange),
@@ -87,25 +87,31 @@ impl Store {
         disk::remove(&draft).and(outcome)
     }
 
-    /// Makes the finished `file` at `draft` the durable file of the segment `id`.
+    /// Makes the finished `file` at `draft` the file of the segment `id`. Its content is then
+    /// durable, and [`Self::install`] makes its name so.
     pub(crate) fn promote(&self, file: &File, draft: &Path, id: u64) -> Result<PathBuf> {
         let path = self.segment_path(id);
         file.sync_data().and_then(|()| fs::rename(draft, &path)).at(draft)?;
-        disk::sync_directory(&self.sealed_dir).or_else(|e| disk::remove(&path).and(Err(e)))?;
         Ok(path)
     }
 
-    /// Puts the durable segment `added` in the place of `replaced`.
-    pub(crate) fn install(&self, added: Option<Segment>, replaced: Replaced<'_>) -> Result<()> {
+    /// Puts the segments `added` in the place of `replaced`.
+    pub(crate) fn install(
+        &self,
+        added: impl IntoIterator<Item = Segment>,
+        replaced: Replaced<'_>,
+    ) -> Result<()> {
+        let added: Vec<Segment> = added.into_iter().collect();
         let old = if let Replaced::Segments(old) = replaced { old } else { &[] };
         let ids: Vec<u64> = old.iter().map(|segment| segment.id).collect();
-        let listed = self.catalogue.replace(&ids, added.as_ref());
+        let listed = disk::sync_directory(&self.sealed_dir)
+            .and_then(|()| self.catalogue.replace(&ids, &added));
         let mut shelf = self.shelf.lock();
         if listed.is_err() {
-            shelf.retired.extend(added.map(Arc::new));
+            shelf.retired.extend(added.into_iter().map(Arc::new));
             return listed;
         }
-        if let Some(added) = added {
+        for added in added {
             if old.is_empty() {
                 shelf.gained.insert(added.summary.day(), self.clock.uptime());
             }

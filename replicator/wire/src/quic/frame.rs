@@ -14,8 +14,9 @@ use crate::CallError;
 pub const FRAME_BYTES_MAX: usize = 128 << 20;
 /// bincode counts a number at its full width, however few bytes it took.
 const DECODED_BYTES_MAX: usize = 4 * FRAME_BYTES_MAX;
-/// Memory beyond this is taken only as the bytes arrive, not on the word of a length.
-const RESERVED_BYTES_MAX: usize = 4 << 20;
+/// Address space up to this is set aside on the word of a length, so that a bulk batch is not copied
+/// as it grows. Memory is taken only as the bytes arrive.
+const RESERVED_BYTES_MAX: usize = 32 << 20;
 
 /// The first byte of the stream that carries a connection's writes.
 pub(super) const WRITE_STREAM: u8 = b'W';
