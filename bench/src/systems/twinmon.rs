@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use futures::TryStreamExt;
 use twinmon_client::{Client, call};
-use twinmon_model::{Selection, Series, TimeRange};
+use twinmon_model::{Selection, Series, TimeRange, Timestamp};
 
 use super::System;
 use crate::harness::{Cluster, Process, block_on};
@@ -26,6 +26,13 @@ impl Twinmon {
     pub fn new() -> Result<Self> {
         let cluster = Cluster::single()?;
         Ok(Self { client: cluster.client()?, cluster })
+    }
+
+    /// Seals the half hours that start before `sealed_before`.
+    pub fn seal_before(&self, sealed_before: Timestamp) -> Result<()> {
+        let client = self.client.clone();
+        block_on(async move { client.ask(NODE, call::ListSegments { sealed_before }).await })?;
+        Ok(())
     }
 }
 
@@ -55,9 +62,7 @@ impl System for Twinmon {
     }
 
     fn seal(&mut self) -> Result<()> {
-        let (client, sealed_before) = (self.client.clone(), TimeRange::ALL.to);
-        block_on(async move { client.ask(NODE, call::ListSegments { sealed_before }).await })?;
-        Ok(())
+        self.seal_before(TimeRange::ALL.to)
     }
 
     fn compact(&mut self) -> Result<()> {
