@@ -278,6 +278,25 @@ pub(crate) fn quantile_out_of_range(fraction: f64) -> Option<f64> {
     (!(0.0..=1.0).contains(&fraction)).then_some(fraction * f64::INFINITY)
 }
 
+/// Summarises the items in `window`. Of many, four summaries are made side by side, since each
+/// addition to one has to wait for the last.
+#[inline]
+fn afresh<F: Fold>(mut window: Range<usize>, item: impl Fn(usize) -> F::Item) -> F {
+    let mut summary = F::default();
+    if window.len() >= 24 {
+        let mut lanes: [F; 4] = Default::default();
+        while window.start + lanes.len() <= window.end {
+            for (lane, summary) in lanes.iter_mut().enumerate() {
+                summary.add(item(window.start + lane));
+            }
+            window.start += lanes.len();
+        }
+        lanes.iter().for_each(|lane| summary.merge(lane));
+    }
+    window.for_each(|at| summary.add(item(at)));
+    summary
+}
+
 /// Summarises a window that moves forward over items, in time linear in items plus windows.
 ///
 /// Nothing is ever subtracted, so a huge value or a NaN leaves no trace once it has left.
@@ -301,11 +320,10 @@ impl<F: Fold> Sliding<F> {
     pub fn over(&mut self, window: Range<usize>, item: impl Fn(usize) -> F::Item) -> F {
         let shared =
             std::mem::replace(&mut self.previous_end, window.end).saturating_sub(window.start);
-        let mut summary = F::default();
         if window.len() <= Self::SHORT || shared <= window.len() / 2 {
-            window.for_each(|at| summary.add(item(at)));
-            return summary;
+            return afresh(window, item);
         }
+        let mut summary = F::default();
         if window.start >= self.pivot {
             self.front.clear();
             self.front.extend(window.clone().rev().map(|at| {

@@ -23,7 +23,7 @@ use crate::{
 /// What handling a series costs besides its samples, counted in samples.
 const SERIES_COST: usize = 50;
 /// A page with less work than this is not worth waking other threads for.
-const PARALLEL_COST_MIN: usize = 150_000;
+const PARALLEL_COST_MIN: usize = 80_000;
 /// About the most work in one page, which is how long another query may wait for the helpers.
 const PAGE_COST: usize = 8_000_000;
 
@@ -34,6 +34,7 @@ const SMALL_COST_MAX: usize = 4096;
 /// Work that any store can do on its own series. The results of disjoint sets of servers merge.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fragment {
+    #[serde(deserialize_with = "crate::matchers::selection")]
     pub(crate) selection: Selection,
     pub(crate) source: Source,
     pub(crate) stages: Vec<(Stage, Vec<Scalar>)>,

@@ -18,6 +18,7 @@ mod histogram;
 mod join;
 mod labels;
 mod lower;
+mod matchers;
 mod math;
 mod parse;
 mod plan;

@@ -67,7 +67,7 @@ pub(crate) fn selector(parsed: &VectorSelector) -> Result<Selector> {
         let (symbol, value) = matcher.value.split_once(' ').unwrap_or_default();
         let known = OPERATORS.iter().find(|(known, _)| *known == symbol);
         let (_, operator) = known.ok_or_else(|| invalid("a label matcher has no operator"))?;
-        matchers.push(Matcher::new(&matcher.name, *operator, value)?);
+        matchers.push(crate::matchers::matcher(&matcher.name, *operator, value)?);
     }
     if matchers.iter().all(|matcher| matcher.matches("")) {
         return Err(invalid("vector selector must contain at least one non-empty matcher"));

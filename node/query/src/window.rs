@@ -104,12 +104,16 @@ impl Window {
         meter: &mut Meter<'_>,
     ) -> Result<()> {
         use RangeFunction as F;
-        remove_stale(column);
+        // Most counters pass this one test, and so have neither a stale marker nor a reset.
+        let rises = matches!(self.function, F::Rate | F::Increase) && never_falls(&column.values);
+        if !rises {
+            remove_stale(column);
+        }
         let column = &*column;
         let (times, values) = (&column.times[..], &column.values[..]);
         let value = |at: usize| values[at];
         match self.function {
-            F::Rate | F::Increase | F::Delta => self.extrapolate(column, out),
+            F::Rate | F::Increase | F::Delta => self.extrapolate(column, rises, out),
             F::InstantRate | F::InstantDelta => {
                 self.slide(times, out, 2, |_, window| self.of_last_two(column, window.end));
             }
@@ -143,11 +147,12 @@ impl Window {
         least: usize,
         mut function: impl FnMut(usize, Range<usize>) -> f64,
     ) {
-        let (mut start, mut end, &Self { ends, range_ms, widens, .. }) = (0, 0, self);
+        let &Self { ends, range_ms, widens, .. } = self;
+        let (mut starting, mut ending) = (Edge::default(), Edge::default());
         out.fill(ends.reaching(times, self.reach_ms()), |step| {
             let end_ms = ends.time_ms(step);
-            end = advance(times, end, end_ms);
-            start = advance(times, start, end_ms - range_ms);
+            let end = ending.advance(times, end_ms);
+            let start = starting.advance(times, end_ms - range_ms);
             let widened = || widens && end >= 2 && times[end - 2] > end_ms - LOOKBACK_MS;
             if end - start >= least || widened() { function(step, start..end) } else { ABSENT }
         });
@@ -182,12 +187,12 @@ impl Window {
 
     /// `rate`, `increase` and `delta`: the change between the outermost samples, stretched towards
     /// the ends of the range as far as the series plausibly existed.
-    fn extrapolate(&self, column: &Column, out: &mut Points) {
+    fn extrapolate(&self, column: &Column, rises: bool, out: &mut Points) {
         let (times, values) = (&column.times[..], &column.values[..]);
         let is_counter = self.function != RangeFunction::Delta;
         let falls = |(before, after): (&f64, &f64)| after < before;
         let pairs = values.iter().zip(values.get(1..).unwrap_or_default());
-        let has_resets = is_counter && pairs.fold(false, |any, pair| any | falls(pair));
+        let has_resets = is_counter && !rises && pairs.fold(false, |any, pair| any | falls(pair));
         let lost_at = |at: usize| if values[at] < values[at - 1] { values[at - 1] } else { 0.0 };
         let mut lost = Sliding::<Sum>::default();
         let &Self { ends, range_ms, .. } = self;
@@ -300,10 +305,10 @@ impl Window {
 
 /// At each of `grid`'s instants, the latest sample within the lookback, or else its time.
 pub(crate) fn sample_latest(grid: Grid, column: &Column, timestamps: bool, out: &mut Points) {
-    let mut end = 0;
+    let mut ending = Edge::default();
     out.fill(grid.reaching(&column.times, LOOKBACK_MS), |step| {
         let time_ms = grid.time_ms(step);
-        end = advance(&column.times, end, time_ms);
+        let end = ending.advance(&column.times, time_ms);
         match (column.times[end - 1], column.values[end - 1]) {
             (sampled_ms, _) if sampled_ms <= time_ms - LOOKBACK_MS => ABSENT,
             (sampled_ms, value) if timestamps && is_present(value) => seconds(sampled_ms),
@@ -312,19 +317,53 @@ pub(crate) fn sample_latest(grid: Grid, column: &Column, timestamps: bool, out: 
     });
 }
 
-/// The first position, from `position` on, whose time is after `time_ms`.
-#[inline(always)]
-fn advance(times: &[i64], mut position: usize, time_ms: i64) -> usize {
-    let reached = |at: usize| at < times.len() && times[at] <= time_ms;
-    if reached(position + 1) {
-        while reached(position + 7) {
-            position += 8;
+/// A position that moves forward among ascending times, usually by as many as it last did.
+#[derive(Default)]
+struct Edge {
+    position: usize,
+    stride: usize,
+}
+
+impl Edge {
+    /// Moves to the first position whose time is after `time_ms`.
+    #[inline(always)]
+    fn advance(&mut self, times: &[i64], time_ms: i64) -> usize {
+        let guess = self.position + self.stride;
+        match times.get(guess.wrapping_sub(1)..).and_then(<[i64]>::first_chunk) {
+            Some(&[before, after]) if before <= time_ms && time_ms < after => self.position = guess,
+            _ => {
+                let reached = |at: usize| at < times.len() && times[at] <= time_ms;
+                let from = self.position;
+                while reached(self.position + 7) {
+                    self.position += 8;
+                }
+                while reached(self.position) {
+                    self.position += 1;
+                }
+                self.stride = self.position - from;
+            }
         }
-        while reached(position + 1) {
-            position += 1;
-        }
+        self.position
     }
-    if reached(position) { position + 1 } else { position }
+}
+
+/// Whether there are two values or more, none a NaN and none less than the one before.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn never_falls(values: &[f64]) -> bool {
+    let mut rises = 0;
+    for (before, after) in values.iter().zip(values.get(1..).unwrap_or_default()) {
+        rises += usize::from(before <= after);
+    }
+    rises > 0 && rises + 1 == values.len()
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn count_nans(values: &[f64]) -> usize {
+    let mut count = 0;
+    for value in values {
+        count += usize::from(value.is_nan());
+    }
+    count
 }
 
 /// How many times longer than its samples span a series plausibly existed within a range.
@@ -346,7 +385,7 @@ pub(crate) fn seconds(milliseconds: i64) -> f64 {
 
 pub(crate) fn remove_stale(column: &mut Column) {
     // Looking for any NaN first is a loop that the compiler vectorises.
-    if column.values.iter().fold(false, |any, value| any | value.is_nan()) {
+    if count_nans(&column.values) > 0 {
         let mut values = column.values.iter();
         column.times.retain(|_| values.next().is_some_and(|&value| is_present(value)));
         column.values.retain(|&value| is_present(value));

@@ -142,8 +142,12 @@ impl Service {
             Request::PutRecords(records) => Reply::PutRecords(self.put_records(records.0).await?),
             Request::ListLabels(ListLabels { selection, query, routed_by }) => {
                 let held = self.holding(routed_by, selection.range).await?;
+                let keep = move |server: &twinmon_model::Server| held.serves(server);
+                if let Some(found) = self.store.labels_briefly(&selection, &keep, &query) {
+                    return Ok(Reply::ListLabels(found));
+                }
                 let list = move |store: &Store, _: &_| {
-                    Ok(store.labels(&selection, &|server| held.serves(server), &query))
+                    Ok(store.labels(&selection, &keep, &query))
                 };
                 Reply::ListLabels(self.workers.read(list).await?)
             }

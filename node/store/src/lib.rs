@@ -7,6 +7,7 @@
 //! why no step here can lose a sample by crashing, and none needs a replay.
 
 mod bulk;
+mod cache;
 mod catalogue;
 mod codec;
 mod damage;

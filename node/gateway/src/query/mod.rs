@@ -198,7 +198,9 @@ fn unreachable_pair(pair: &str, cause: &dyn fmt::Display) -> QueryError {
 fn has_costly_parts(text: &str) -> bool {
     let counts = |rest: &str| rest.starts_with(|next: char| next.is_ascii_digit());
     let has_step = |rest: &str| rest.split(']').next().is_some_and(|range| range.contains(':'));
-    text.contains(['\\', '#'])
+    let is_class = |rest: &str| !rest.is_empty() && !rest.starts_with('.');
+    text.contains('#')
+        || text.split('\\').skip(1).any(is_class)
         || text.split('{').skip(1).any(counts)
         || text.split('[').skip(1).any(has_step)
 }

@@ -18,6 +18,8 @@ use crate::{StoreError, disk, error::Result, segment::Segment};
 const SEGMENT_PREFIX: &str = "segment/";
 
 pub(crate) struct Catalogue {
+    /// Parts of history that have passed their checksum, by segment and number.
+    pub(crate) parts: crate::cache::Cache<(u64, u32), bytes::Bytes, { 32 << 20 }>,
     directory: PathBuf,
     state: RwLock<State>,
 }
@@ -41,7 +43,14 @@ impl Catalogue {
     pub(crate) fn open(directory: &Path) -> Result<(Self, Option<String>)> {
         let opened = database::open(directory)?;
         let state = State { database: Some(opened.database), is_writable: opened.is_writable };
-        Ok((Self { directory: directory.to_owned(), state: RwLock::new(state) }, opened.damage))
+        Ok((
+            Self {
+                parts: Default::default(),
+                directory: directory.to_owned(),
+                state: RwLock::new(state),
+            },
+            opened.damage,
+        ))
     }
 
     fn read<T>(&self, read: impl FnOnce(&DB) -> Result<T>) -> Result<T> {
@@ -109,11 +118,11 @@ impl Catalogue {
     }
 
     /// Lists `added` in place of the segments `removed`, in one step.
-    pub(crate) fn replace(&self, removed: &[u64], added: Option<&Segment>) -> Result<()> {
+    pub(crate) fn replace(&self, removed: &[u64], added: &[Segment]) -> Result<()> {
         let key = |id: u64| format!("{SEGMENT_PREFIX}{id:016x}");
         let mut batch = WriteBatch::default();
         removed.iter().for_each(|&id| batch.delete(key(id)));
-        if let Some(segment) = added {
+        for segment in added {
             let home = if segment.is_in_history() { b"h" } else { b"w" };
             batch.put(key(segment.id), [&home[..], &segment.summary.footer()].concat());
         }

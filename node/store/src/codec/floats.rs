@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::bits::{BitReader, BitWriter};
+use super::kernels::dispatched;
 use super::scale::{self, Scale};
 use super::scratch::Scratch;
 use super::{COUNT_MAX, Corrupt, Effort, integers, plan, require};
@@ -175,22 +176,24 @@ pub fn read(bits: &mut BitReader, count: usize, out: &mut Vec<f64>) -> Result<()
     if form == Form::Table { read_table(bits, out) } else { read_simple(form, bits, out) }
 }
 
-/// Fills `out` with the bits of floats.
-fn read_simple(form: Form, bits: &mut BitReader, out: &mut [i64]) -> Result<(), Corrupt> {
-    match form {
-        Form::Integers => {
-            integers::read(bits, out)?;
-            out.iter_mut().for_each(|value| *value = scale::to_float(*value).to_bits() as i64);
-            Ok(())
+dispatched! {
+    /// Fills `out` with the bits of floats.
+    fn read_simple(form: Form, bits: &mut BitReader, out: &mut [i64]) -> Result<(), Corrupt> {
+        match form {
+            Form::Integers => {
+                integers::read(bits, out)?;
+                out.iter_mut().for_each(|value| *value = scale::to_float(*value).to_bits() as i64);
+                Ok(())
+            }
+            Form::Scaled => {
+                let scale = Scale::read(bits)?;
+                integers::read(bits, out)?;
+                scale.restore(out);
+                if bits.take_flag() { read_corrections(bits, out) } else { Ok(()) }
+            }
+            Form::Bits => integers::read(bits, out),
+            Form::Constant | Form::Table => Err(Corrupt),
         }
-        Form::Scaled => {
-            let scale = Scale::read(bits)?;
-            integers::read(bits, out)?;
-            scale.restore(out);
-            if bits.take_flag() { read_corrections(bits, out) } else { Ok(()) }
-        }
-        Form::Bits => integers::read(bits, out),
-        Form::Constant | Form::Table => Err(Corrupt),
     }
 }
 

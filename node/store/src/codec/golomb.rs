@@ -112,35 +112,42 @@ pub fn write_packed(values: &[i64], base: i64, width: u32, out: &mut BitWriter) 
     }
 }
 
-pub fn read_packed(reader: &mut BitReader, out: &mut [i64]) {
-    let base = reader.take_signed();
-    if !reader.take_flag() {
-        return out.fill(base);
-    }
-    let width = reader.take(6) as u32 + 1;
-    // A local copy stays in registers.
-    let mut bits = *reader;
-    out.fill_with(|| base.wrapping_add(bits.take(width) as i64));
-    *reader = bits;
-}
-
-pub fn read_golomb(reader: &mut BitReader, out: &mut [i64]) -> Result<(), Corrupt> {
-    let base = reader.take_signed();
-    let around = reader.take_flag();
-    let width = reader.take(6) as u32;
-    let mut bits = *reader;
-    let mut ahead = bits.peek();
-    for value in out {
-        let mut zeros = ahead.trailing_zeros();
-        if zeros >= PREFIX_BITS_MAX.min(65 - width) {
-            zeros = bits.peek().trailing_zeros();
-            require(zeros <= ZEROS_MAX && width + zeros <= 64)?;
+dispatched! {
+    pub fn read_packed(reader: &mut BitReader, out: &mut [i64]) {
+        let base = reader.take_signed();
+        if !reader.take_flag() {
+            return out.fill(base);
         }
-        let total_width = width + (2 * zeros).max(1);
-        let top = u64::from(zeros > 0) << (total_width - zeros - 1);
-        let distance = top | bits.take_coded(zeros + 1, total_width, &mut ahead);
-        *value = base.wrapping_add(if around { unzigzag(distance) } else { distance as i64 });
+        let width = reader.take(6) as u32 + 1;
+        // A local copy stays in registers.
+        let mut bits = *reader;
+        for value in out {
+            *value = base.wrapping_add(bits.take(width) as i64);
+        }
+        *reader = bits;
     }
-    *reader = bits;
-    Ok(())
+
+    pub fn read_golomb(reader: &mut BitReader, out: &mut [i64]) -> Result<(), Corrupt> {
+        let base = reader.take_signed();
+        let around = reader.take_flag();
+        let width = reader.take(6) as u32;
+        let mut bits = *reader;
+        let mut ahead = bits.peek();
+        for value in out {
+            let mut zeros = ahead.trailing_zeros();
+            if zeros >= PREFIX_BITS_MAX.min(65 - width) {
+                ahead = bits.peek();
+                zeros = ahead.trailing_zeros();
+                require(zeros <= ZEROS_MAX && width + zeros <= 64)?;
+            }
+            // Told by the first bit, so that it need not wait for the count.
+            let is_short = ahead & 1;
+            let total_width = width + is_short as u32 + 2 * zeros;
+            let top = (is_short ^ 1) << (total_width - zeros - 1);
+            let distance = top | bits.take_coded(zeros + 1, total_width, &mut ahead);
+            *value = base.wrapping_add(if around { unzigzag(distance) } else { distance as i64 });
+        }
+        *reader = bits;
+        Ok(())
+    }
 }

@@ -5,6 +5,7 @@
 use super::bits::{BitReader, BitWriter, bit_length, signed_bits};
 use super::buckets::{BUCKET_LIMIT, Buckets, Histogram, LOG2, estimate_bits};
 use super::integers::Step;
+use super::kernels::dispatched;
 use super::prefix::{self, LENGTH_MAX, SYMBOLS_MAX, code_lengths, for_each_code};
 use super::tally::Tally;
 use super::{COUNT_MAX, Corrupt, require};
@@ -158,42 +159,44 @@ struct Entry {
     symbol: u8,
 }
 
-pub fn read(reader: &mut BitReader, out: &mut [i64]) -> Result<(), Corrupt> {
-    let mut bits = *reader;
-    let center = bits.take_signed();
-    let shape =
-        Buckets { precision: bits.take_up_to(2)? as u32, width_min: bits.take_up_to(60)? as u32 };
-    let first_bucket = bits.take(9) as i32 - BUCKET_LIMIT;
-    let bucket_count = bits.take_up_to(BUCKETS_MAX)?;
-    let symbol_count = bucket_count + bits.take_up_to(FREQUENT_MAX)?;
-    let (mut bases, mut widths) = ([0; SYMBOLS_MAX], [0; SYMBOLS_MAX]);
-    for (symbol, bucket) in (0..bucket_count).zip(first_bucket..) {
-        let (lowest, width) = shape.span(bucket).ok_or(Corrupt)?;
-        (bases[symbol], widths[symbol]) = (center.wrapping_add(lowest), width as u8);
-    }
-    bases[bucket_count..symbol_count].fill_with(|| center.wrapping_add(bits.take_signed()));
-    let mut lengths = [0; SYMBOLS_MAX];
-    prefix::read_lengths(&mut bits, &mut lengths[..symbol_count])?;
-
-    // The table doubles as the codes lengthen, which repeats the shorter ones where they belong.
-    let mut table = [Entry::default(); 1 << LENGTH_MAX];
-    let mut size = 1;
-    require(for_each_code(&lengths[..symbol_count], |symbol, code, length| {
-        while size < 1 << length {
-            table.copy_within(..size, size);
-            size *= 2;
+dispatched! {
+    pub fn read(reader: &mut BitReader, out: &mut [i64]) -> Result<(), Corrupt> {
+        let mut bits = *reader;
+        let center = bits.take_signed();
+        let shape =
+            Buckets { precision: bits.take_up_to(2)? as u32, width_min: bits.take_up_to(60)? as u32 };
+        let first_bucket = bits.take(9) as i32 - BUCKET_LIMIT;
+        let bucket_count = bits.take_up_to(BUCKETS_MAX)?;
+        let symbol_count = bucket_count + bits.take_up_to(FREQUENT_MAX)?;
+        let (mut bases, mut widths) = ([0; SYMBOLS_MAX], [0; SYMBOLS_MAX]);
+        for (symbol, bucket) in (0..bucket_count).zip(first_bucket..) {
+            let (lowest, width) = shape.span(bucket).ok_or(Corrupt)?;
+            (bases[symbol], widths[symbol]) = (center.wrapping_add(lowest), width as u8);
         }
-        let (length, total_width) = (length as u8, length as u8 + widths[symbol]);
-        table[usize::from(code) & (size - 1)] = Entry { total_width, length, symbol: symbol as u8 };
-    }))?;
+        bases[bucket_count..symbol_count].fill_with(|| center.wrapping_add(bits.take_signed()));
+        let mut lengths = [0; SYMBOLS_MAX];
+        prefix::read_lengths(&mut bits, &mut lengths[..symbol_count])?;
 
-    let mask = (size - 1) % table.len();
-    let mut ahead = bits.peek();
-    for value in out {
-        let entry = &table[ahead as usize & mask];
-        let field = bits.take_coded(entry.length.into(), entry.total_width.into(), &mut ahead);
-        *value = bases[usize::from(entry.symbol)].wrapping_add(field as i64);
+        // The table doubles as the codes lengthen, which repeats the shorter ones where they belong.
+        let mut table = [Entry::default(); 1 << LENGTH_MAX];
+        let mut size = 1;
+        require(for_each_code(&lengths[..symbol_count], |symbol, code, length| {
+            while size < 1 << length {
+                table.copy_within(..size, size);
+                size *= 2;
+            }
+            let (length, total_width) = (length as u8, length as u8 + widths[symbol]);
+            table[usize::from(code) & (size - 1)] = Entry { total_width, length, symbol: symbol as u8 };
+        }))?;
+
+        let mask = (size - 1) % table.len();
+        let mut ahead = bits.peek();
+        for value in out {
+            let entry = &table[ahead as usize & mask];
+            let field = bits.take_coded(entry.length.into(), entry.total_width.into(), &mut ahead);
+            *value = bases[usize::from(entry.symbol)].wrapping_add(field as i64);
+        }
+        *reader = bits;
+        Ok(())
     }
-    *reader = bits;
-    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The encoder's passes over whole columns, written to vectorise.
+//! Passes over whole columns, written to vectorise.
 //!
 //! Each is compiled twice, and the processor's features choose between the two at run time. Both
 //! give the same result.
@@ -15,6 +15,14 @@ macro_rules! dispatched {
 pub(super) use dispatched;
 
 dispatched! {
+    /// Fills `out` with `first`, `first + step` and so on.
+    pub fn count_up(mut first: i64, step: i64, out: &mut [i64]) {
+        for value in out {
+            *value = first;
+            first = first.wrapping_add(step);
+        }
+    }
+
     pub fn count_equal(values: &[i64], wanted: i64) -> usize {
         values.iter().filter(|&&value| value == wanted).count()
     }

@@ -2,7 +2,7 @@
 
 use super::bits::{BitReader, BitWriter};
 use super::scratch::Scratch;
-use super::{COUNT_MAX, Corrupt, Effort, integers, plan, require};
+use super::{COUNT_MAX, Corrupt, Effort, integers, kernels, plan, require};
 
 const MINUTE_MS: i64 = 60_000;
 const DAY_MINUTES: i64 = COUNT_MAX as i64;
@@ -58,7 +58,9 @@ pub fn read(bits: &mut BitReader, day_start_ms: i64, out: &mut Vec<i64>) -> Resu
     let first = first_minute * MINUTE_MS + take_below(bits, MINUTE_MS)?;
     let step = (take_below(bits, DAY_MINUTES)? + 1) * MINUTE_MS;
     require(first + (count as i64 - 1) * step < DAY_MS)?;
-    out.extend((0..count).map(|index| day_start_ms + first + index as i64 * step));
+    let start = out.len();
+    out.resize(start + count, 0);
+    kernels::count_up(day_start_ms + first, step, &mut out[start..]);
     Ok(())
 }
 

@@ -1,9 +1,11 @@
 //! A span's names in sorted order, as reads and sealing need them.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
+
+use twinmon_model::Names;
 
 use super::OpenSpan;
-use crate::read::{Axis, Chosen, Index};
+use crate::read::{Axis, Chosen, Index, LabelNames};
 
 /// The span's numbers for the names that it had at some moment, sorted by name.
 #[derive(Default)]
@@ -12,6 +14,9 @@ pub(super) struct Order {
     /// The position of each server in `servers`.
     pub(super) server_positions: Vec<u32>,
     pub(super) attributes: Vec<u32>,
+    /// Side by side: a read of the whole fleet would miss the processor's cache for each of them.
+    server_names: Arc<Names>,
+    labels: LabelNames,
 }
 
 impl OpenSpan {
@@ -23,14 +28,20 @@ impl OpenSpan {
             != (table.servers.len(), table.attributes.len())
         {
             let server = |id: u32| table.servers[id as usize].server.as_bytes();
-            let attribute = |id: u32| content.log.name(table.attributes[id as usize].place);
+            let attribute = |id: u32| content.attribute_name(id);
             let servers = extend_sorted(&order.servers, table.servers.len(), server);
             let attributes = extend_sorted(&order.attributes, table.attributes.len(), attribute);
             let mut server_positions = vec![0; servers.len()];
             for (position, &id) in servers.iter().enumerate() {
                 server_positions[id as usize] = position as u32;
             }
-            *order = Arc::new(Order { servers, server_positions, attributes });
+            let server_names = match servers.len() == order.servers.len() {
+                true => order.server_names.clone(),
+                false => Arc::new(servers.iter().map(|&id| server(id)).collect()),
+            };
+            let labels = LabelNames::default();
+            *order =
+                Arc::new(Order { servers, server_positions, attributes, server_names, labels });
         }
         order.clone()
     }
@@ -64,39 +75,39 @@ impl OpenIndex {
     }
 }
 
-impl Order {
-    fn ids(&self, axis: Axis) -> &[u32] {
-        match axis {
-            Axis::Servers => &self.servers,
-            Axis::Attributes => &self.attributes,
-        }
-    }
-}
-
 impl super::Content {
-    fn name(&self, axis: Axis, id: u32) -> &[u8] {
-        match axis {
-            Axis::Servers => self.table.servers[id as usize].server.as_bytes(),
-            Axis::Attributes => self.log.name(self.table.attributes[id as usize].place),
-        }
+    fn attribute_name(&self, id: u32) -> &[u8] {
+        self.log.name(self.table.attributes[id as usize].place)
     }
 }
 
 impl Index for OpenIndex {
     fn count(&self, axis: Axis) -> u32 {
-        self.order.ids(axis).len() as u32
+        match axis {
+            Axis::Servers => self.order.servers.len() as u32,
+            Axis::Attributes => self.order.attributes.len() as u32,
+        }
     }
 
     fn lower_bound(&mut self, axis: Axis, name: &[u8]) -> u32 {
+        if let Axis::Servers = axis {
+            return self.order.server_names.partition_point(|known| known < name);
+        }
         let content = self.span.content.read();
-        self.order.ids(axis).partition_point(|&id| content.name(axis, id) < name) as u32
+        self.order.attributes.partition_point(|&id| content.attribute_name(id) < name) as u32
     }
 
     fn name(&mut self, axis: Axis, position: u32) -> Option<&[u8]> {
-        let id = self.order.ids(axis)[position as usize];
-        self.name.clear();
-        self.name.extend_from_slice(self.span.content.read().name(axis, id));
+        if let Axis::Servers = axis {
+            return Some(self.order.server_names.get(position));
+        }
+        let id = self.order.attributes[position as usize];
+        self.span.content.read().attribute_name(id).clone_into(&mut self.name);
         Some(&self.name)
+    }
+
+    fn label_names(&mut self, _: u32) -> (Range<u32>, LabelNames) {
+        (0..self.count(Axis::Attributes), self.order.labels.clone())
     }
 
     fn series(&self, attribute: u32, chosen: &Chosen, limit: usize, out: &mut Vec<(u32, u32)>) {

@@ -124,6 +124,10 @@ impl OpenSpan {
         u64::from(self.content.read().table.slots())
     }
 
+    pub(crate) fn attributes(&self) -> usize {
+        self.content.read().table.attributes.len()
+    }
+
     /// How many cells this process has filled.
     pub(crate) fn samples(&self) -> u64 {
         self.content.read().cells.filled()

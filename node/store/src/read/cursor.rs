@@ -1,51 +1,60 @@
 //! Walks the names of one index that a selection matches.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
+use hashbrown::HashMap;
 use twinmon_model::{AttributeRef, INSTANCE_LABEL, NAME_LABEL, Selector, Server};
 
-use super::{Axis, Index};
+use super::{Axis, Chosen, Index, Source, page::Placed};
+use crate::{
+    open::OpenIndex,
+    segment::{DirectoryCache, SegmentIndex},
+};
 
 /// One bit for each selector that accepts a name. Past 64 selectors they share bits.
 pub(super) type Verdict = u64;
 
-fn verdict(selectors: &[Selector], accepts: impl Fn(&Selector) -> bool) -> Verdict {
+pub(super) fn verdict(selectors: &[Selector], accepts: impl Fn(&Selector) -> bool) -> Verdict {
     let accepting = selectors.iter().enumerate().filter(|(_, selector)| accepts(selector));
     accepting.fold(0, |bits, (number, _)| bits | 1 << (number % 64))
 }
 
-/// The servers of one index that a read wants.
-#[derive(Default)]
-pub(crate) struct Chosen {
-    positions: Vec<u32>,
-    /// For each position in the index, one more than its number in the whole read, or zero.
-    numbers: Vec<u32>,
-}
-
-impl Chosen {
-    /// Ascending.
-    pub(crate) fn positions(&self) -> &[u32] {
-        &self.positions
+/// The sources by their first minute, and a cursor for each distinct index among them, before the
+/// first attribute that is not before `from`.
+pub(super) fn open_cursors(
+    mut sources: Vec<Source>,
+    directories: &DirectoryCache,
+    selectors: &[Selector],
+    from: &[u8],
+) -> (Vec<Placed>, Vec<Cursor>) {
+    sources.sort_by_key(|source| source.range().from);
+    let mut cursors = Vec::new();
+    let mut add = |index: Box<dyn Index>| {
+        cursors.push(Cursor::new(index, selectors, from));
+        cursors.len() - 1
+    };
+    let mut shared = HashMap::new();
+    let mut placed = Vec::with_capacity(sources.len());
+    for source in sources {
+        let cursor = match &source {
+            Source::Open(span) => Some(add(Box::new(OpenIndex::new(span.clone())))),
+            Source::Sealed(segment) => {
+                // Damaged names must not hide the series of other segments.
+                let key = (segment.summary.names_hash, segment.is_suspect().then_some(segment.id));
+                shared.get(&key).copied().or_else(|| {
+                    let cursor = add(Box::new(SegmentIndex::new(segment.clone(), directories)?));
+                    shared.insert(key, cursor);
+                    Some(cursor)
+                })
+            }
+        };
+        placed.push(Placed::new(source, cursor));
     }
-
-    #[inline]
-    pub(crate) fn contains(&self, position: u32) -> bool {
-        self.numbers[position as usize] != 0
-    }
-
-    /// Whether to look each one up, rather than pass over `count` servers.
-    pub(crate) fn is_few_among(&self, count: usize) -> bool {
-        self.positions.len() * 8 < count
-    }
-
-    #[inline]
-    pub(super) fn number(&self, position: u32) -> u32 {
-        self.numbers[position as usize] - 1
-    }
+    (placed, cursors)
 }
 
 pub(super) struct Cursor {
-    index: Box<dyn Index>,
+    pub(super) index: Box<dyn Index>,
     pub(super) chosen: Chosen,
     /// The attributes still to look at, the next at the end.
     ahead: Vec<Range<u32>>,
@@ -57,49 +66,48 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    /// A cursor before the first attribute that is not before `from`, and the servers that match.
-    /// [`Self::number_servers`] must come next.
-    pub(super) fn new(
-        mut index: Box<dyn Index>,
-        selectors: &[Selector],
-        keep: &dyn Fn(&Server) -> bool,
-        from: &[u8],
-    ) -> (Self, Vec<(Server, Verdict)>) {
+    fn new(mut index: Box<dyn Index>, selectors: &[Selector], from: &[u8]) -> Self {
         let start = if from.is_empty() { 0 } else { index.lower_bound(Axis::Attributes, from) };
         let mut ahead = candidates(&mut *index, Axis::Attributes, selectors);
         ahead.iter_mut().for_each(|range| range.start = range.start.max(start));
         ahead.retain(|range| !range.is_empty());
         ahead.reverse();
-
-        let (mut chosen, mut servers) = (Chosen::default(), Vec::new());
-        if !ahead.is_empty() {
-            for position in candidates(&mut *index, Axis::Servers, selectors).into_iter().flatten()
-            {
-                let Some(name) = index.name(Axis::Servers, position) else { continue };
-                let instance = Server::instance_of(name);
-                let verdict = verdict(selectors, |selector| selector.matches_instance(instance));
-                let server = (verdict != 0).then(|| Server::from_trusted(name));
-                if let Some(server) = server.filter(keep) {
-                    chosen.positions.push(position);
-                    servers.push((server, verdict));
-                }
-            }
-        }
-        if servers.is_empty() {
-            ahead.clear();
-        }
-        (
-            Self { index, chosen, ahead, current: None, name: Vec::new(), series: Vec::new() },
-            servers,
-        )
+        let (chosen, name, series) = Default::default();
+        Self { index, chosen, ahead, current: None, name, series }
     }
 
-    /// Takes the number in the whole read of each server that [`Self::new`] gave.
-    pub(super) fn number_servers(&mut self, numbers: &[u32]) {
-        self.chosen.numbers = vec![0; self.index.count(Axis::Servers) as usize];
-        for (&position, number) in self.chosen.positions.iter().zip(numbers) {
-            self.chosen.numbers[position as usize] = number + 1;
+    /// Whether no attribute is left to look at.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.ahead.is_empty()
+    }
+
+    /// Looks only at the `chosen` servers from now on.
+    pub(super) fn restrict(&mut self, chosen: Chosen) {
+        if chosen.positions().is_empty() {
+            self.ahead.clear();
         }
+        self.chosen = chosen;
+    }
+
+    /// Whether one and the same selector accepts the current attribute and `server`, on which they
+    /// have given `verdict`.
+    #[inline]
+    pub(super) fn selects(
+        &self,
+        selectors: &[Selector],
+        server: &Server,
+        verdict: Verdict,
+    ) -> bool {
+        self.current.is_some_and(|(_, own)| own & verdict != 0)
+            && (selectors.len() <= 64 || self.selects_exactly(selectors, server))
+    }
+
+    /// Like [`Self::selects`], without a verdict.
+    pub(super) fn selects_exactly(&self, selectors: &[Selector], server: &Server) -> bool {
+        selectors.iter().any(|selector| {
+            selector.matches_instance(server.instance())
+                && selector.matches_attribute(AttributeRef::from_trusted(&self.name))
+        })
     }
 
     /// Moves to the next attribute that matches and that a chosen server has.
@@ -111,10 +119,12 @@ impl Cursor {
                 continue;
             };
             // The servers first: that needs no names unpacked.
-            self.series.clear();
-            self.index.series(position, &self.chosen, 1, &mut self.series);
-            if self.series.is_empty() {
-                continue;
+            if self.chosen.is_made() {
+                self.series.clear();
+                self.index.series(position, &self.chosen, 1, &mut self.series);
+                if self.series.is_empty() {
+                    continue;
+                }
             }
             let Some(name) = self.index.name(Axis::Attributes, position) else { continue };
             let attribute = AttributeRef::from_trusted(name);
@@ -131,6 +141,31 @@ impl Cursor {
     pub(super) fn skip_metric(&mut self) {
         let (_, end) = metric_bounds(AttributeRef::from_trusted(&self.name).name());
         let end = self.index.lower_bound(Axis::Attributes, &end);
+        self.skip_to(end);
+    }
+
+    /// Passes over the current attribute's neighbours too, if all their labels are `known`.
+    pub(super) fn skip_labels(&mut self, known: &BTreeSet<String>) {
+        let Some((position, _)) = self.current else { return };
+        let (neighbours, labels) = self.index.label_names(position);
+        let labels = labels.get_or_init(|| {
+            let mut all = BTreeSet::new();
+            for position in neighbours.clone() {
+                let name = self.index.name(Axis::Attributes, position).unwrap_or_default();
+                for (label, _) in AttributeRef::from_trusted(name).labels() {
+                    if !all.contains(label) {
+                        all.insert(label.to_owned());
+                    }
+                }
+            }
+            all
+        });
+        if labels.is_subset(known) {
+            self.skip_to(neighbours.end);
+        }
+    }
+
+    fn skip_to(&mut self, end: u32) {
         if let Some(range) = self.ahead.last_mut() {
             range.start = range.start.max(end);
         }
@@ -146,7 +181,11 @@ impl Cursor {
 }
 
 /// The ascending ranges of positions that can match: all, unless each selector lists its names.
-fn candidates(index: &mut dyn Index, axis: Axis, selectors: &[Selector]) -> Vec<Range<u32>> {
+pub(super) fn candidates(
+    index: &mut dyn Index,
+    axis: Axis,
+    selectors: &[Selector],
+) -> Vec<Range<u32>> {
     let (label, bounds): (_, fn(&str) -> Bounds) = match axis {
         Axis::Servers => (INSTANCE_LABEL, server_bounds),
         Axis::Attributes => (NAME_LABEL, metric_bounds),

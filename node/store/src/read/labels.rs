@@ -3,14 +3,22 @@
 use std::collections::BTreeSet;
 
 use twinmon_model::{
-    AttributeRef, INSTANCE_LABEL, LabelQuery, NAME_LABEL, Selection, Server, TimeRange,
+    AttributeRef, INSTANCE_LABEL, LabelQuery, NAME_LABEL, Operator, Selection, Server,
 };
 
 use super::{
-    Scan,
-    page::{Decoder, Place},
+    Axis, Source,
+    cursor::{Cursor, Verdict, open_cursors},
+    page::{Decoder, Place, Placed},
+    scan::whole_minutes,
+    servers::{choose, tests_instance},
 };
 use crate::Store;
+
+/// The most names and series that a brief look-up passes over.
+const BRIEF_STEPS_MAX: usize = 4096;
+/// After this many attributes that told nothing new, it pays to try a jump.
+const JUMP_INTERVAL: u32 = 16;
 
 impl Store {
     /// The label names or values among the series of `selection` whose server `keep` accepts,
@@ -21,107 +29,189 @@ impl Store {
         keep: &dyn Fn(&Server) -> bool,
         query: &LabelQuery,
     ) -> BTreeSet<String> {
-        let scan = self.scan(selection, keep, None);
-        let plan = scan.plan.clone();
-        let mut search = Search { scan, decoder: Decoder::new(&plan), range: selection.range };
+        let sources = self.sources(whole_minutes(selection.range));
+        self.search(sources, selection, keep, query, usize::MAX).unwrap_or_default()
+    }
+
+    /// Like [`Self::labels`], but gives up unless that takes about as little time as handing it
+    /// to another thread would.
+    pub fn labels_briefly(
+        &self,
+        selection: &Selection,
+        keep: &dyn Fn(&Server) -> bool,
+        query: &LabelQuery,
+    ) -> Option<BTreeSet<String>> {
+        let sources = self.sources(whole_minutes(selection.range));
+        let is_small = |source: &Source| match source {
+            Source::Open(span) => span.attributes() < BRIEF_STEPS_MAX,
+            Source::Sealed(segment) => {
+                !segment.is_in_history() && (segment.summary.attributes as usize) < BRIEF_STEPS_MAX
+            }
+        };
+        let mut matchers = selection.selectors.iter().flat_map(|selector| &selector.0);
+        let is_brief = sources.iter().all(is_small)
+            && selection.selectors.len() == 1
+            && matchers.all(|matcher| matcher.operator() == Operator::Equal);
+        is_brief.then(|| self.search(sources, selection, keep, query, BRIEF_STEPS_MAX))?
+    }
+
+    fn search(
+        &self,
+        sources: Vec<Source>,
+        selection: &Selection,
+        keep: &dyn Fn(&Server) -> bool,
+        query: &LabelQuery,
+        steps_max: usize,
+    ) -> Option<BTreeSet<String>> {
+        let selectors = &selection.selectors[..];
+        let (sources, mut cursors) = open_cursors(sources, &self.directories, selectors, &[]);
+        let wants_instances = matches!(query, LabelQuery::Values(label) if label == INSTANCE_LABEL);
+        // Otherwise the first server of an attribute is usually the only one that is looked at.
+        let lists_servers = wants_instances || tests_instance(selectors);
+        let count = |axis| cursors.iter().map(|one| one.index.count(axis) as usize).sum::<usize>();
+        let names = count(Axis::Attributes) + if lists_servers { count(Axis::Servers) } else { 0 };
+        let steps_left = Some(steps_max.checked_sub(names)?);
+        let (servers, verdicts) =
+            if lists_servers { choose(&mut cursors, selectors, keep) } else { Default::default() };
+        let (sources, decoder) = (&sources[..], Decoder::new(&sources));
+        let mut search = Search { selection, keep, sources, cursors, decoder, steps_left };
         let mut found = BTreeSet::new();
         match query {
-            LabelQuery::Values(label) if label == INSTANCE_LABEL => search.instances(&mut found),
+            LabelQuery::Values(_) if wants_instances => {
+                found = search.instances(&servers, &verdicts)
+            }
             LabelQuery::Values(label) => search.values(label, &mut found),
             LabelQuery::Names => search.names(&mut found),
             LabelQuery::Attributes => search.attributes(&mut found),
         }
         found.remove("");
-        found
+        search.steps_left.map(|_| found)
     }
 }
 
 struct Search<'a> {
-    scan: Scan,
+    selection: &'a Selection,
+    keep: &'a dyn Fn(&Server) -> bool,
+    sources: &'a [Placed],
+    cursors: Vec<Cursor>,
     decoder: Decoder<'a>,
-    range: TimeRange,
+    /// How many more series may be listed. `None` once that was too few.
+    steps_left: Option<usize>,
+}
+
+/// A cursor that is at an attribute.
+#[derive(Clone, Copy)]
+struct At {
+    cursor: usize,
+    /// Whether all its series are known to have a sample in the range.
+    all_report: bool,
 }
 
 impl Search<'_> {
     /// Calls `visit` at every matching attribute of every cursor, until it says to stop.
-    fn walk(&mut self, mut visit: impl FnMut(&mut Self, usize) -> bool) {
-        for number in (0..self.scan.cursors.len()).rev() {
-            while self.scan.cursors[number].current.is_some() {
-                if !visit(self, number) {
+    fn walk(&mut self, mut visit: impl FnMut(&mut Self, At) -> bool) {
+        let mut all: Vec<_> =
+            (0..self.cursors.len()).map(|cursor| At { cursor, all_report: false }).collect();
+        for Placed { source, cursor, .. } in self.sources {
+            // Every series of a segment has a sample. A span may have slots that a crash left empty.
+            if let (Source::Sealed(_), Some(cursor)) = (source, cursor) {
+                all[*cursor].all_report |= self.selection.range.covers(source.range());
+            }
+        }
+        // First those that need no sample read, and then the newest.
+        all.sort_by_key(|at| at.all_report);
+        for at in all.into_iter().rev() {
+            loop {
+                self.cursors[at.cursor].advance(&self.selection.selectors);
+                if self.cursors[at.cursor].current.is_none() {
+                    break;
+                }
+                if !visit(self, at) || self.steps_left.is_none() {
                     return;
                 }
-                self.scan.cursors[number].advance(&self.scan.selectors);
             }
         }
     }
 
-    fn attribute(&self, cursor: usize) -> AttributeRef<'_> {
-        AttributeRef::from_trusted(&self.scan.cursors[cursor].name)
+    fn attribute(&self, at: At) -> AttributeRef<'_> {
+        AttributeRef::from_trusted(&self.cursors[at.cursor].name)
     }
 
-    /// The servers among the cursor's listed series that are `wanted` and have a sample in range.
-    fn reporting(
-        &mut self,
-        number: usize,
-        wanted: impl Fn(u32) -> bool,
-    ) -> impl Iterator<Item = u32> {
-        let Self { scan, decoder, range } = self;
-        let (scan, range, cursor) = (&*scan, *range, &scan.cursors[number]);
-        let mut sources = scan.plan.sources.iter().filter(|placed| placed.cursor == Some(number));
-        // Every series of a segment has a sample. A span may have slots that a crash left empty.
-        let all_report = sources.any(|placed| {
-            matches!(placed.source, super::Source::Sealed(_)) && range.covers(placed.source.range())
-        });
-        cursor.series.iter().filter_map(move |&(position, place)| {
-            let server = cursor.chosen.number(position);
-            let place = |of: usize| (of == number).then_some(Place { number: place, server });
-            let reports = wanted(server)
-                && scan.selects(cursor, server)
-                && (all_report || decoder.latest(range, place).is_some());
-            reports.then_some(server)
-        })
+    /// Lists up to `limit` series of the attribute, and gives how many of them may be looked at.
+    fn list(&mut self, at: At, limit: usize) -> usize {
+        self.cursors[at.cursor].list_series(limit);
+        let count = self.cursors[at.cursor].series.len();
+        self.steps_left = self.steps_left.and_then(|left| left.checked_sub(count));
+        self.steps_left.map_or(0, |_| count)
     }
 
-    /// Whether the cursor's attribute has a sample on a `wanted` server. The first usually has.
-    fn is_reported(&mut self, cursor: usize, wanted: impl Fn(u32) -> bool + Copy) -> bool {
+    /// Whether the listed series numbered `listed` has a sample in the range.
+    fn reports(&mut self, at: At, listed: usize) -> bool {
+        let (server, number) = self.cursors[at.cursor].series[listed];
+        let place = |of: usize| (of == at.cursor).then_some(Place { number, server });
+        at.all_report || self.decoder.latest(self.selection.range, place).is_some()
+    }
+
+    /// Whether the attribute has a sample on a `wanted` server. The first usually has.
+    fn is_reported(&mut self, at: At, wanted: impl Fn(&Server) -> bool) -> bool {
         [1, usize::MAX].into_iter().any(|limit| {
-            self.scan.cursors[cursor].list_series(limit);
-            self.reporting(cursor, wanted).next().is_some()
+            (0..self.list(at, limit)).any(|listed| {
+                let cursor = &mut self.cursors[at.cursor];
+                let name = cursor.index.name(Axis::Servers, cursor.series[listed].0);
+                let is_selected = name.map(Server::from_trusted).is_some_and(|server| {
+                    wanted(&server)
+                        && (self.keep)(&server)
+                        && cursor.selects_exactly(&self.selection.selectors, &server)
+                });
+                is_selected && self.reports(at, listed)
+            })
         })
     }
 
-    fn instances(&mut self, found: &mut BTreeSet<String>) {
-        let plan = self.scan.plan.clone();
-        let (mut seen, mut unseen) = (vec![false; plan.servers.len()], plan.servers.len());
-        self.walk(|search, cursor| {
-            search.scan.cursors[cursor].list_series(usize::MAX);
-            let new: Vec<u32> = search.reporting(cursor, |server| !seen[server as usize]).collect();
-            new.iter().for_each(|&server| seen[server as usize] = true);
-            unseen -= new.len();
+    fn instances(&mut self, servers: &[Server], verdicts: &[Verdict]) -> BTreeSet<String> {
+        let (mut seen, mut unseen) = (vec![false; servers.len()], servers.len());
+        self.walk(|search, at| {
+            for listed in 0..search.list(at, usize::MAX) {
+                let (cursor, selectors) = (&search.cursors[at.cursor], &search.selection.selectors);
+                let server = cursor.chosen.number(cursor.series[listed].0) as usize;
+                if !seen[server]
+                    && cursor.selects(selectors, &servers[server], verdicts[server])
+                    && search.reports(at, listed)
+                {
+                    (seen[server], unseen) = (true, unseen - 1);
+                }
+            }
             unseen > 0
         });
-        let servers = plan.servers.iter().zip(seen).filter(|(_, seen)| *seen);
-        *found = servers.map(|(server, _)| server.instance().to_owned()).collect();
+        let servers = servers.iter().zip(seen).filter(|(_, seen)| *seen);
+        servers.map(|(server, _)| server.instance().to_owned()).collect()
     }
 
     fn values(&mut self, label: &str, found: &mut BTreeSet<String>) {
-        self.walk(|search, cursor| {
-            let value = search.attribute(cursor).label(label);
-            let mut is_known = value.is_empty() || found.contains(value);
-            if !is_known && search.is_reported(cursor, |_| true) {
-                is_known = found.insert(search.attribute(cursor).label(label).to_owned());
-            }
-            if is_known && label == NAME_LABEL {
-                search.scan.cursors[cursor].skip_metric();
+        // Neighbours often have the same value, and many in a row if it is the metric's name.
+        let (mut last, mut repeats) = (String::new(), 0);
+        self.walk(|search, at| {
+            let value = search.attribute(at).label(label);
+            repeats = if value == last { repeats + 1 } else { 0 };
+            if repeats >= JUMP_INTERVAL && label == NAME_LABEL {
+                search.cursors[at.cursor].skip_metric();
+            } else if repeats == 0 && !value.is_empty() {
+                value.clone_into(&mut last);
+                if !found.contains(value) {
+                    match search.is_reported(at, |_| true) {
+                        true => _ = found.insert(last.clone()),
+                        false => last.clear(),
+                    }
+                }
             }
             true
         });
     }
 
     fn attributes(&mut self, found: &mut BTreeSet<String>) {
-        self.walk(|search, cursor| {
-            let spelled = search.attribute(cursor).to_string();
-            if !found.contains(&spelled) && search.is_reported(cursor, |_| true) {
+        self.walk(|search, at| {
+            let spelled = search.attribute(at).to_string();
+            if !found.contains(&spelled) && search.is_reported(at, |_| true) {
                 found.insert(spelled);
             }
             true
@@ -129,17 +219,22 @@ impl Search<'_> {
     }
 
     fn names(&mut self, found: &mut BTreeSet<String>) {
-        let plan = self.scan.plan.clone();
-        let is_named = |server: u32| !plan.servers[server as usize].instance().is_empty();
-        self.walk(|search, cursor| {
+        let takes_all = self.selection.selectors.iter().any(|selector| selector.0.is_empty());
+        let mut has_instance = false;
+        self.walk(|search, at| {
             let is_news = found.is_empty()
-                || search.attribute(cursor).labels().any(|(name, _)| !found.contains(name));
-            if is_news && search.is_reported(cursor, |_| true) {
-                let names = search.attribute(cursor).labels().map(|(name, _)| name);
+                || search.attribute(at).labels().any(|(name, _)| !found.contains(name));
+            if is_news && search.is_reported(at, |_| true) {
+                let names = search.attribute(at).labels().map(|(name, _)| name);
                 found.extend(names.chain([NAME_LABEL]).map(str::to_owned));
             }
-            if !found.contains(INSTANCE_LABEL) && search.is_reported(cursor, is_named) {
-                found.insert(INSTANCE_LABEL.to_owned());
+            if !has_instance && search.is_reported(at, |server| !server.instance().is_empty()) {
+                has_instance = found.insert(INSTANCE_LABEL.to_owned());
+            }
+            let cursor = &mut search.cursors[at.cursor];
+            let is_due = cursor.current.is_some_and(|(position, _)| position % JUMP_INTERVAL == 0);
+            if takes_all && has_instance && (is_news || is_due) {
+                cursor.skip_labels(found);
             }
             true
         });

@@ -4,12 +4,17 @@ mod cursor;
 mod labels;
 mod page;
 mod scan;
+mod servers;
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeSet,
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
 
-pub(crate) use cursor::Chosen;
 pub use page::{Page, Reader};
 pub use scan::Scan;
+pub(crate) use servers::Chosen;
 use twinmon_model::TimeRange;
 
 use crate::{damage::Loss, open::OpenSpan, segment::Segment};
@@ -55,6 +60,9 @@ pub(crate) enum Axis {
     Attributes,
 }
 
+/// The names of the labels of some attributes, worked out by the first look-up that needs them.
+pub(crate) type LabelNames = Arc<OnceLock<BTreeSet<String>>>;
+
 /// The names in a source, each axis in sorted order, and which of their pairs are series.
 pub(crate) trait Index: Send {
     fn count(&self, axis: Axis) -> u32;
@@ -64,6 +72,9 @@ pub(crate) trait Index: Send {
 
     /// `None` if it is damaged.
     fn name(&mut self, axis: Axis, position: u32) -> Option<&[u8]>;
+
+    /// Some attributes around the one at `attribute`, and where their labels' names are kept.
+    fn label_names(&mut self, attribute: u32) -> (Range<u32>, LabelNames);
 
     /// Appends up to `limit` series that the attribute at `attribute` has on `chosen` servers, in
     /// any order: the server's position, and the number by which the source reads the series.

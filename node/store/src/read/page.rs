@@ -91,13 +91,13 @@ impl Page {
 
     /// A reader for one thread.
     pub fn reader(&self) -> Reader<'_> {
-        Reader { page: self, decoder: Decoder::new(&self.plan) }
+        Reader { page: self, decoder: Decoder::new(&self.plan.sources) }
     }
 
     #[inline]
     fn place(&self, series: usize, cursor: usize) -> Option<Place> {
         let number = self.places[cursor].get(series).copied().filter(|&place| place != ABSENT)?;
-        Some(Place { number, server: self.series[series].1 })
+        Some(Place { number, server: self.plan.positions[cursor][self.series[series].1 as usize] })
     }
 }
 
@@ -111,10 +111,10 @@ impl Reader<'_> {
     /// Replaces `out` with the settled samples inside `range` of the series at `series`.
     #[inline]
     pub fn read(&mut self, series: usize, range: TimeRange, out: &mut Column) {
-        let Decoder { plan, segments, .. } = &mut self.decoder;
+        let Decoder { sources, segments, .. } = &mut self.decoder;
         let (first, last) = (range.from.minute(), range.to.minute());
         out.clear();
-        for (placed, reader) in plan.sources.iter().zip(segments) {
+        for (placed, reader) in sources.iter().zip(segments) {
             if placed.first <= last
                 && placed.last >= first
                 && let Some(cursor) = placed.cursor
@@ -124,9 +124,17 @@ impl Reader<'_> {
                 match &placed.source {
                     Source::Open(span) => span.read(place.number, first, last, out),
                     Source::Sealed(segment) => {
-                        let server = plan.positions[cursor][place.server as usize];
-                        reader.get_or_insert_default().read(segment, place.number, server, out);
+                        reader.get_or_insert_default().read(
+                            segment,
+                            place.number,
+                            place.server,
+                            out,
+                        );
                     }
+                }
+                if joint == 0 && out.times.first().is_some_and(|&time| time < range.from.0) {
+                    // Now there is less to move. A sample before the range beats none inside it.
+                    out.trim(TimeRange::new(range.from, TimeRange::ALL.to));
                 }
                 out.settle_at(joint);
             }
@@ -142,7 +150,7 @@ impl Reader<'_> {
     }
 }
 
-/// A series in one index: its number there, and its server's position in the plan.
+/// A series in one index: its number there, and its server's position there.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub(super) number: u32,
@@ -150,16 +158,16 @@ pub(super) struct Place {
 }
 
 pub(super) struct Decoder<'a> {
-    plan: &'a Plan,
+    sources: &'a [Placed],
     /// For each source.
     segments: Vec<Option<Box<SegmentReader>>>,
     scratch: Column,
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(plan: &'a Plan) -> Self {
-        let segments = plan.sources.iter().map(|_| None).collect();
-        Self { plan, segments, scratch: Column::default() }
+    pub(super) fn new(sources: &'a [Placed]) -> Self {
+        let segments = sources.iter().map(|_| None).collect();
+        Self { sources, segments, scratch: Column::default() }
     }
 
     /// The last sample inside `range` of the series that each cursor has at `place`.
@@ -185,7 +193,7 @@ impl<'a> Decoder<'a> {
         place: &impl Fn(usize) -> Option<Place>,
     ) -> Option<Sample> {
         let mut best: Option<Sample> = None;
-        for (placed, reader) in self.plan.sources.iter().zip(&mut self.segments).rev() {
+        for (placed, reader) in self.sources.iter().zip(&mut self.segments).rev() {
             if placed.first <= last
                 && placed.last >= first
                 && let Some(cursor) = placed.cursor
@@ -194,8 +202,7 @@ impl<'a> Decoder<'a> {
                 let found = match &placed.source {
                     Source::Open(span) => span.latest(place.number, first, last),
                     Source::Sealed(segment) => {
-                        let server = self.plan.positions[cursor][place.server as usize];
-                        let column = &mut self.scratch;
+                        let (server, column) = (place.server, &mut self.scratch);
                         column.clear();
                         reader.get_or_insert_default().read(segment, place.number, server, column);
                         let end = last.start().0 + twinmon_model::MINUTE_MS;

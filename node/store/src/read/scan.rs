@@ -2,32 +2,25 @@
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
-use twinmon_model::{
-    AttributeRef, Minute, Names, Selection, Selector, SeriesKey, Server, TimeRange,
-};
+use twinmon_model::{Minute, Names, Selection, Selector, SeriesKey, Server, TimeRange};
 
 use super::{
-    Index, Page, Source,
-    cursor::{Cursor, Verdict},
-    page::{ABSENT, Placed, Plan},
+    Page, Source,
+    cursor::{Cursor, Verdict, open_cursors},
+    page::{ABSENT, Plan},
+    servers::choose,
 };
-use crate::{
-    Store,
-    damage::Loss,
-    open::OpenIndex,
-    segment::{DirectoryCache, SegmentIndex},
-};
+use crate::{Store, damage::Loss, segment::DirectoryCache};
 
 /// A page holds no more than this many series times indexes, whatever was asked for.
 const PAGE_PLACES_MAX: usize = 8 << 20;
 
 /// The series of a selection, as of the moment it was made. Samples written since may show too.
 pub struct Scan {
-    pub(super) plan: Arc<Plan>,
-    pub(super) selectors: Vec<Selector>,
+    plan: Arc<Plan>,
+    selectors: Vec<Selector>,
     /// One for each distinct index among the sources.
-    pub(super) cursors: Vec<Cursor>,
+    cursors: Vec<Cursor>,
     /// For each of the plan's servers.
     verdicts: Vec<Verdict>,
     after: Option<SeriesKey>,
@@ -66,65 +59,24 @@ impl Store {
 }
 
 /// A sample inside a range may have lost its minute to one outside it.
-fn whole_minutes(range: TimeRange) -> TimeRange {
+pub(super) fn whole_minutes(range: TimeRange) -> TimeRange {
     TimeRange::minutes(range.from.minute(), Minute(range.to.minute().0.saturating_add(1)))
 }
 
 impl Scan {
     pub(crate) fn new(
-        mut sources: Vec<Source>,
+        sources: Vec<Source>,
         directories: &DirectoryCache,
         selectors: &[Selector],
         keep: &dyn Fn(&Server) -> bool,
         after: Option<&SeriesKey>,
     ) -> Self {
-        sources.sort_by_key(|source| source.range().from);
         let from = after.map_or(&[][..], |key| key.attribute.view().as_bytes());
-        let (mut cursors, mut lists) = (Vec::new(), Vec::new());
-        let mut add = |index: Box<dyn Index>| {
-            let (cursor, servers) = Cursor::new(index, selectors, keep, from);
-            cursors.push(cursor);
-            lists.push(servers);
-            cursors.len() - 1
-        };
-        let mut shared = HashMap::new();
-        let mut placed = Vec::with_capacity(sources.len());
-        for source in sources {
-            let cursor = match &source {
-                Source::Open(span) => Some(add(Box::new(OpenIndex::new(span.clone())))),
-                Source::Sealed(segment) => {
-                    // Damaged names must not hide the series of other segments.
-                    let key =
-                        (segment.summary.names_hash, segment.is_suspect().then_some(segment.id));
-                    shared.get(&key).copied().or_else(|| {
-                        let cursor =
-                            add(Box::new(SegmentIndex::new(segment.clone(), directories)?));
-                        shared.insert(key, cursor);
-                        Some(cursor)
-                    })
-                }
-            };
-            placed.push(Placed::new(source, cursor));
-        }
-
-        let mut all = lists.first().cloned().unwrap_or_default();
-        for list in &lists[lists.len().min(1)..] {
-            if *list != all {
-                all.extend_from_slice(list);
-                all.sort();
-                all.dedup();
-            }
-        }
-        let mut positions = Vec::new();
-        for (cursor, list) in cursors.iter_mut().zip(&lists) {
-            let numbers = numbers_in(&all, list);
-            cursor.number_servers(&numbers);
-            let mut own = vec![ABSENT; all.len()];
-            numbers.iter().zip(cursor.chosen.positions()).for_each(|(&n, &p)| own[n as usize] = p);
-            positions.push(own);
-            cursor.advance(selectors);
-        }
-        let (servers, verdicts): (Vec<_>, _) = all.into_iter().unzip();
+        let (placed, mut cursors) = open_cursors(sources, directories, selectors, from);
+        let (servers, verdicts) = choose(&mut cursors, selectors, keep);
+        cursors.iter_mut().for_each(|cursor| cursor.advance(selectors));
+        let positions =
+            cursors.iter().map(|cursor| cursor.chosen.positions_by_number(servers.len())).collect();
         let places = vec![Vec::new(); cursors.len()];
         Self {
             row: Row { places, ranks: vec![ABSENT; servers.len()], ..Row::default() },
@@ -209,15 +161,10 @@ impl Scan {
         true
     }
 
-    /// Whether one and the same selector accepts the cursor's attribute and `server`.
     #[inline]
-    pub(super) fn selects(&self, cursor: &Cursor, server: u32) -> bool {
-        let exactly = |selector: &Selector| {
-            selector.matches_instance(self.plan.servers[server as usize].instance())
-                && selector.matches_attribute(AttributeRef::from_trusted(&cursor.name))
-        };
-        cursor.current.is_some_and(|(_, verdict)| verdict & self.verdicts[server as usize] != 0)
-            && (self.selectors.len() <= 64 || self.selectors.iter().any(exactly))
+    fn selects(&self, cursor: &Cursor, server: u32) -> bool {
+        let server = server as usize;
+        cursor.selects(&self.selectors, &self.plan.servers[server], self.verdicts[server])
     }
 
     /// Every server that a page may name, sorted.
@@ -231,13 +178,4 @@ impl Scan {
         let losses = suspect.map(|placed| placed.source.loss()).chain(self.losses.iter().cloned());
         losses.map(Loss::into_text).collect()
     }
-}
-
-/// The position in `all` of each of `some`, both sorted.
-fn numbers_in<T: PartialEq>(all: &[T], some: &[T]) -> Vec<u32> {
-    if all.len() == some.len() {
-        return (0..all.len() as u32).collect();
-    }
-    let mut rest = (0..).zip(all);
-    some.iter().filter_map(|wanted| Some(rest.find(|(_, one)| *one == wanted)?.0)).collect()
 }

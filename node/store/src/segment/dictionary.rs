@@ -77,15 +77,14 @@ impl DictionaryWriter {
     }
 }
 
-/// Replaces `names` with those of a chunk.
-pub(super) fn read_chunk(packed: &[u8], names: &mut Names) -> Option<()> {
+/// The names of a chunk.
+pub(super) fn read_chunk(packed: &[u8]) -> Option<Names> {
     let bytes = unpack(packed)?;
-    let (mut input, mut name) = (Input(&bytes), Vec::new());
-    names.clear();
+    let (mut input, mut name, mut names) = (Input(&bytes), Vec::new(), Names::default());
     while !input.is_empty() && names.len() < CHUNK_NAMES as usize {
         name.truncate(input.small()? as usize);
         name.extend_from_slice(input.bytes()?);
         names.push(&name);
     }
-    Some(())
+    Some(names)
 }

@@ -6,9 +6,8 @@
 
 use std::{ops::Range, sync::Arc};
 
-use hashbrown::HashMap;
-use parking_lot::Mutex;
 use twinmon_model::{Interner, Names};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::{
     Segment, Summary,
@@ -16,11 +15,12 @@ use super::{
     parts::Parts,
 };
 use crate::{
-    read::{Axis, Chosen, Index},
+    cache::Cache,
+    read::{Axis, Chosen, Index, LabelNames},
     varint::{self, Input},
 };
 
-/// The most memory that unpacked directories hold while no read uses them.
+/// The most memory that unpacked directories hold while no read uses them, and unpacked names.
 const CACHE_BYTES_MAX: usize = 16 << 20;
 
 #[derive(Default)]
@@ -126,26 +126,32 @@ impl Roster {
     }
 }
 
-/// Unpacked directories by the hash of their segment's names. A steady fleet has one for all days.
+/// What has been unpacked of segments' indexes lately.
 #[derive(Default)]
-pub(crate) struct DirectoryCache(Mutex<(HashMap<u128, Arc<Directory>>, usize)>);
+pub(crate) struct DirectoryCache {
+    /// By the hash of their segment's names. A steady fleet has one for all days.
+    directories: Cache<u128, Arc<Directory>, CACHE_BYTES_MAX>,
+    /// By the hash of their packed bytes.
+    chunks: Arc<Chunks>,
+}
+
+type Chunks = Cache<u128, Arc<Chunk>, CACHE_BYTES_MAX>;
+
+#[derive(Default)]
+struct Chunk {
+    names: Names,
+    labels: LabelNames,
+}
 
 impl DirectoryCache {
     fn get(&self, segment: &Segment) -> Option<Arc<Directory>> {
         let summary = &segment.summary;
-        if let Some(directory) = self.0.lock().0.get(&summary.names_hash) {
-            return Some(directory.clone());
-        }
-        let packed = Parts::default().part(segment, summary.directory_part())?;
-        let directory = Arc::new(Directory::parse(&dictionary::unpack(&packed)?, summary)?);
-        let (directories, size_bytes) = &mut *self.0.lock();
-        *size_bytes += directory.size_bytes();
-        if *size_bytes > CACHE_BYTES_MAX {
-            directories.clear();
-            *size_bytes = directory.size_bytes();
-        }
-        directories.insert(summary.names_hash, directory.clone());
-        Some(directory)
+        self.directories.get(summary.names_hash, || {
+            let packed = Parts::default().part(segment, summary.directory_part())?;
+            let directory = Directory::parse(&dictionary::unpack(&packed)?, summary)?;
+            let size_bytes = directory.size_bytes();
+            Some((Arc::new(directory), size_bytes))
+        })
     }
 }
 
@@ -154,29 +160,34 @@ pub(crate) struct SegmentIndex {
     segment: Arc<Segment>,
     directory: Arc<Directory>,
     parts: Parts,
-    /// The part that `names` came from. They are empty if it is damaged.
-    loaded: Option<u32>,
-    names: Names,
+    chunks: Arc<Chunks>,
+    /// For each axis, the chunk last used and its number. It is empty if it is damaged.
+    loaded: [Option<(u32, Arc<Chunk>)>; 2],
 }
 
 impl SegmentIndex {
     /// `None` if the directory is damaged.
     pub(crate) fn new(segment: Arc<Segment>, cache: &DirectoryCache) -> Option<Self> {
         let directory = segment.checked(cache.get(&segment))?;
-        let (parts, names) = Default::default();
-        Some(Self { segment, directory, parts, loaded: None, names })
+        let (parts, loaded) = Default::default();
+        Some(Self { segment, directory, parts, chunks: cache.chunks.clone(), loaded })
     }
 
-    fn chunk(&mut self, axis: Axis, chunk: u32) -> &Names {
-        let part = self.segment.summary.first_name_part(axis) + chunk;
-        if self.loaded.replace(part) != Some(part) {
-            let packed = self.parts.part(&self.segment, part);
-            let read = packed.and_then(|packed| dictionary::read_chunk(&packed, &mut self.names));
-            if self.segment.checked(read).is_none() {
-                self.names.clear();
-            }
-        }
-        &self.names
+    #[inline]
+    fn chunk(&mut self, axis: Axis, number: u32) -> &Chunk {
+        let Self { segment, parts, chunks, loaded, .. } = self;
+        let mut load = || {
+            let packed = parts.cached(segment, segment.summary.first_name_part(axis) + number)?;
+            chunks.get(xxh3_128(&packed), || {
+                let names = dictionary::read_chunk(&packed)?;
+                // With the room that its vectors have taken while growing.
+                let size_bytes = 2 * (names.size_bytes() + names.len() * size_of::<usize>());
+                Some((Arc::new(Chunk { names, ..Chunk::default() }), size_bytes))
+            })
+        };
+        let slot = &mut loaded[axis as usize];
+        slot.take_if(|(held, _)| *held != number);
+        &slot.get_or_insert_with(|| (number, segment.checked(load()).unwrap_or_default())).1
     }
 }
 
@@ -195,7 +206,7 @@ impl Index for SegmentIndex {
         };
         match fences.partition_point(|fence| fence <= name).checked_sub(1) {
             Some(chunk) => {
-                let within = self.chunk(axis, chunk).partition_point(|known| known < name);
+                let within = self.chunk(axis, chunk).names.partition_point(|known| known < name);
                 (chunk * CHUNK_NAMES + within).min(self.count(axis))
             }
             None => 0,
@@ -203,8 +214,15 @@ impl Index for SegmentIndex {
     }
 
     fn name(&mut self, axis: Axis, position: u32) -> Option<&[u8]> {
-        let (names, within) = (self.chunk(axis, position / CHUNK_NAMES), position % CHUNK_NAMES);
+        let names = &self.chunk(axis, position / CHUNK_NAMES).names;
+        let within = position % CHUNK_NAMES;
         ((within as usize) < names.len()).then(|| names.get(within))
+    }
+
+    fn label_names(&mut self, attribute: u32) -> (Range<u32>, LabelNames) {
+        let chunk = self.chunk(Axis::Attributes, attribute / CHUNK_NAMES);
+        let first = attribute - attribute % CHUNK_NAMES;
+        (first..first + chunk.names.len() as u32, chunk.labels.clone())
     }
 
     fn series(&self, attribute: u32, chosen: &Chosen, limit: usize, out: &mut Vec<(u32, u32)>) {

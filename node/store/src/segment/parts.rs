@@ -61,6 +61,16 @@ pub(super) struct Parts {
 const CHUNKS_KEPT: usize = 4;
 
 impl Parts {
+    /// Like [`Self::part`], but a part of history may come from memory. Fetching it from RocksDB
+    /// takes several times as long as decoding one series does.
+    pub(super) fn cached(&mut self, segment: &Segment, number: u32) -> Option<Bytes> {
+        let Home::History(catalogue) = &segment.home else { return self.part(segment, number) };
+        catalogue.parts.get((segment.id, number), || {
+            // A copy, so that a small part does not keep a whole chunk alive.
+            self.part(segment, number).map(|part| (Bytes::copy_from_slice(&part), part.len()))
+        })
+    }
+
     pub(super) fn part(&mut self, segment: &Segment, number: u32) -> Option<Bytes> {
         let table_offset = segment.summary.table_offset;
         let entry = table_offset + u64::from(number) * OFFSET_BYTES as u64;

@@ -41,7 +41,7 @@ impl Cursor {
     ) -> Option<Input<'_>> {
         if self.part != Some(part) {
             *self =
-                Self { part: Some(part), bytes: parts.part(segment, part)?, item: 0, offset: 0 };
+                Self { part: Some(part), bytes: parts.cached(segment, part)?, item: 0, offset: 0 };
         } else if item < self.item {
             (self.item, self.offset) = (0, 0);
         }
