@@ -132,6 +132,27 @@ fn a_backup_is_incremental_verifiable_and_restores_the_same_node() -> Result<()>
 }
 
 #[test]
+fn a_backup_keeps_what_the_node_has_since_lost() -> Result<()> {
+    let (mut cluster, folder) = (Cluster::single()?, scratch()?);
+    let dest = &*folder.path().to_string_lossy();
+    import(&cluster, &[("a", "t_x", 0)])?;
+    let before = cluster.run(&ALL)?;
+    cluster.run(&["backup", dest])?;
+    let data = cluster.nodes[0].data.clone();
+    cluster.nodes[0].process.kill()?;
+    fs::remove_dir_all(data.join("sealed"))?;
+    cluster.nodes[0].start()?;
+    assert!(failure(cluster.run(&["backup", dest])).contains("may be missing"));
+
+    cluster.nodes[0].process.kill()?;
+    fs::remove_dir_all(&data)?;
+    twinmon(&["restore", dest, "--data", &data.to_string_lossy()])?;
+    cluster.nodes[0].start()?;
+    assert_eq!(cluster.run(&ALL)?, before);
+    Ok(())
+}
+
+#[test]
 fn one_backup_restores_every_node_of_two_pairs() -> Result<()> {
     let (mut cluster, folder) = (Cluster::pairs(2)?, scratch()?);
     let dest = &*folder.path().to_string_lossy();

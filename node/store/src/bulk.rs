@@ -19,7 +19,8 @@ struct Columns {
 
 impl Store {
     /// Sees only the conflicts within `batch`.
-    pub(crate) fn write_segments(&self, batch: &Batch) -> Result<Conflicts> {
+    /// `may_merge` says that the caller can wait for a merge.
+    pub(crate) fn write_segments(&self, batch: &Batch, may_merge: bool) -> Result<Conflicts> {
         disk::admit(&self.sealed_dir, batch.size_bytes() as u64 / 4)?;
         let mut conflicts = Conflicts::default();
         let Columns { attributes, servers, series } = Columns::new(batch, &mut conflicts);
@@ -58,7 +59,7 @@ impl Store {
         });
         // All days in one step, since it is mostly waiting for the disk.
         self.install(segments, Replaced::Nothing).and(written)?;
-        days.into_keys().try_for_each(|day| self.relieve(day))?;
+        days.into_keys().filter(|_| may_merge).try_for_each(|day| self.relieve(day))?;
         Ok(conflicts)
     }
 }

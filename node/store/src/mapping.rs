@@ -16,8 +16,9 @@
 //!
 //! What remains is another program that changes the files of a running node. That is outside the
 //! language's guarantees, as `/proc/self/mem` is. Even then every byte pattern is a valid `u8` or
-//! `u64`, all indexing is checked, and checksums catch the change; shortening a mapped file ends
-//! the process with SIGBUS, and the next start names the damage.
+//! `u64`, all indexing is checked, and checksums catch the change. Touching a page that has been
+//! cut off, or that the disk cannot read, ends the process with SIGBUS; scrubbing looks for such
+//! pages of segments without touching them.
 
 #![expect(unsafe_code, reason = "mapping a file cannot be expressed without it")]
 

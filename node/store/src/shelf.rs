@@ -36,6 +36,12 @@ pub(crate) struct Shelf {
     pub(crate) next_id: u64,
 }
 
+impl Shelf {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.spans.is_empty() && self.segments.is_empty()
+    }
+}
+
 /// What a new segment stands in for.
 #[derive(Clone, Copy)]
 pub(crate) enum Replaced<'a> {

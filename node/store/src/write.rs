@@ -124,14 +124,19 @@ impl Store {
         }
     }
 
-    /// Whether [`Self::write`] would compress `batch` at once, which takes far longer than a live
-    /// write should wait.
+    /// Whether [`Self::write`] may compress, seal or merge for `batch`, which takes far longer than
+    /// a live write should wait. That is so for an import, and for any backfill.
     pub fn is_bulk(&self, batch: &Batch) -> bool {
-        spans_of(batch).is_none()
+        spans_of(batch).is_none_or(|spans| self.is_backfill(&spans))
+    }
+
+    fn is_backfill(&self, spans: &[Minute]) -> bool {
+        let now = self.clock.now();
+        spans.iter().all(|&first| is_past(first, now))
     }
 
     fn apply(&self, batch: &Batch) -> Result<Conflicts> {
-        let Some(spans) = spans_of(batch) else { return self.write_segments(batch) };
+        let Some(spans) = spans_of(batch) else { return self.write_segments(batch, true) };
         let mut writing = self.writing.lock();
         if let Some(failure) = &writing.sync_failure {
             let error =
@@ -142,7 +147,7 @@ impl Store {
         writing.close_finished(self.clock.now(), uptime);
         writing.written += batch.len() as u64;
         let (mut overflow, mut conflicts) = (BTreeSet::new(), Conflicts::default());
-        let is_backfill = spans.iter().all(|&first| is_past(first, self.clock.now()));
+        let is_backfill = self.is_backfill(&spans);
         for first in spans {
             let touched = (uptime, writing.written);
             if !writing.open.contains_key(&first) {
@@ -151,6 +156,8 @@ impl Store {
                     overflow.insert(first);
                     continue;
                 }
+                // The span may lie on another disk than the segment that it must become.
+                disk::admit(&self.sealed_dir, 0)?;
                 let span = Arc::new(OpenSpan::create(&self.open_dir, first)?);
                 self.shelf.lock().spans.push(span.clone());
                 writing.open.insert(first, Writable { span, opened: uptime, touched });
@@ -166,7 +173,7 @@ impl Store {
         drop(writing);
         if !overflow.is_empty() {
             let rest = batch.filter(|_, minute| overflow.contains(&span_of(minute)));
-            conflicts.absorb(self.write_segments(&rest)?);
+            conflicts.absorb(self.write_segments(&rest, is_backfill)?);
         }
         if is_behind {
             self.seal_next()?;

@@ -1,7 +1,7 @@
 //! A backup's folder: `backup.json`, and the segments that it names.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use twinmon_model::{Record, Timestamp};
+use twinmon_model::{Record, SegmentInfo, Timestamp};
 use twinmon_wire::write_private;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -30,8 +30,7 @@ pub struct SavedNode {
     pub pair: String,
     /// The text of the files that make its identity, by name.
     pub files: BTreeMap<String, String>,
-    /// The file names of its segments.
-    pub segments: Vec<String>,
+    pub segments: Vec<SegmentInfo>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +66,7 @@ impl Manifest {
             ensure!(*version <= VERSION, "it has format version {version}; run a newer release");
             let manifest: Self = serde_json::from_str(backup.get())?;
             let nodes = manifest.nodes.values();
-            let mut names = nodes.flat_map(|node| node.files.keys().chain(&node.segments));
+            let mut names = nodes.flat_map(|node| node.files.keys());
             if let Some(name) =
                 names.find(|name| Path::new(name).file_name() != Some(name.as_ref()))
             {
@@ -88,8 +87,8 @@ impl Manifest {
     }
 
     /// The names of the segments of the nodes whose pair `keep` accepts, each once.
-    pub fn segments(&self, keep: impl Fn(&str) -> bool) -> std::collections::BTreeSet<&str> {
+    pub fn segments(&self, keep: impl Fn(&str) -> bool) -> BTreeSet<String> {
         let nodes = self.nodes.values().filter(|node| keep(&node.pair));
-        nodes.flat_map(|node| &node.segments).map(String::as_str).collect()
+        nodes.flat_map(|node| &node.segments).map(|info| segment_name(info.id)).collect()
     }
 }

@@ -18,7 +18,7 @@ use futures::future::join_all;
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 use twinmon_client::{
     Access, Client, Role,
-    call::{GetIdentity, ListSegments, ReadSegment},
+    call::{GetIdentity, GetOutline, ListSegments, Outline, ReadSegment},
 };
 use twinmon_model::{Clock, Member, SegmentInfo, SystemClock, TimeRange};
 use twinmon_store::verify_segment_file;
@@ -76,10 +76,24 @@ async fn back_up(client: &Client, authority: String, args: &Args) -> anyhow::Res
     // A node that is not saved now keeps its place from the last backup.
     let mut nodes = earlier.map(|manifest| manifest.nodes).unwrap_or_default();
     nodes.retain(|name, _| topology.member(name).is_some());
-    let mut failures = Vec::new();
+    let (mut failures, mut damage) = (Vec::new(), Vec::new());
     for (member, outcome) in members.iter().zip(saved) {
         match outcome {
-            Ok(node) => drop(nodes.insert(member.name.clone(), node)),
+            Ok((mut node, outline)) => {
+                let earlier = nodes.get(&member.name).map_or(&[][..], |node| &node.segments);
+                let lost = lost_since(earlier, &node.segments, &outline);
+                if !lost.is_empty() {
+                    eprintln!(
+                        "{} has lost samples that the backup holds; it keeps them",
+                        member.name
+                    );
+                }
+                node.segments.extend(lost);
+                nodes.insert(member.name.clone(), node);
+                damage.extend(
+                    outline.unreadable.iter().map(|what| format!("{}: {what}", member.name)),
+                );
+            }
             Err(error) => failures.push(format!("{} is not backed up: {error:#}", member.name)),
         }
     }
@@ -95,8 +109,22 @@ async fn back_up(client: &Client, authority: String, args: &Args) -> anyhow::Res
         DecimalBytes(size_bytes),
         DecimalBytes(fetcher.progress.position()),
     );
+    failures.extend(damage);
     ensure!(failures.is_empty(), failures.join("; "));
     Ok(())
+}
+
+/// Those of a node's `earlier` segments that may hold samples which it should have and has not.
+fn lost_since(earlier: &[SegmentInfo], now: &[SegmentInfo], node: &Outline) -> Vec<SegmentInfo> {
+    let first_kept = node.now.minus(node.retention).day();
+    let is_lost = |old: &&SegmentInfo| {
+        // A merge never gives fewer samples than any segment that went into it.
+        let heirs = now.iter().filter(|new| new.range.intersect(old.range).is_some());
+        let has_shrunk = heirs.map(|new| new.samples).sum::<u64>() < old.samples;
+        let is_damaged = node.damaged.iter().any(|range| range.intersect(old.range).is_some());
+        old.range.to.day() >= first_kept && !now.contains(old) && (has_shrunk || is_damaged)
+    };
+    earlier.iter().filter(is_lost).cloned().collect()
 }
 
 /// Locks `folder`, and reads the backup in it if there is one.
@@ -121,7 +149,7 @@ struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
-    async fn save(&self, member: &Member) -> anyhow::Result<SavedNode> {
+    async fn save(&self, member: &Member) -> anyhow::Result<(SavedNode, Outline)> {
         let files = self.client.ask(&member.name, GetIdentity).await?;
         let everything = ListSegments { sealed_before: TimeRange::ALL.to };
         let segments = self.client.ask(&member.name, everything).await?;
@@ -135,8 +163,8 @@ impl Fetcher<'_> {
         for info in lacking.into_iter().filter(is_lacking) {
             self.fetch(&member.name, info).await?;
         }
-        let segments = segments.iter().map(|info| segment_name(info.id)).collect();
-        Ok(SavedNode { pair: member.pair.clone(), files, segments })
+        let outline = self.client.ask(&member.name, GetOutline { range: TimeRange::ALL }).await?;
+        Ok((SavedNode { pair: member.pair.clone(), files, segments }, outline))
     }
 
     async fn fetch(&self, node: &str, info: &SegmentInfo) -> anyhow::Result<()> {
@@ -170,7 +198,7 @@ fn prune(folder: &Path, manifest: &Manifest) -> anyhow::Result<u64> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if named.contains(name.as_str()) {
+        if named.contains(&name) {
             size_bytes += entry.metadata()?.len();
         } else if name.ends_with(".segment") || name.ends_with(".tmp") {
             fs::remove_file(entry.path())?;
@@ -181,11 +209,11 @@ fn prune(folder: &Path, manifest: &Manifest) -> anyhow::Result<u64> {
 
 fn verify(folder: &Path) -> anyhow::Result<()> {
     let manifest = Manifest::load(folder)?;
-    let (mut samples, mut faults) = (BTreeMap::new(), Vec::new());
+    let mut faults = Vec::new();
     for name in manifest.segments(|_| true) {
-        let path = segments_folder(folder).join(name);
+        let path = segments_folder(folder).join(&name);
         match verify_segment_file(&path) {
-            Ok(info) if segment_name(info.id) == name => drop(samples.insert(name, info.samples)),
+            Ok(info) if segment_name(info.id) == name => {}
             Ok(_) => faults.push(format!("{} holds another segment", path.display())),
             Err(error) => faults.push(error.to_string()),
         }
@@ -196,7 +224,7 @@ fn verify(folder: &Path) -> anyhow::Result<()> {
         faults.join("\n")
     );
     for (name, node) in &manifest.nodes {
-        let count: u64 = node.segments.iter().filter_map(|name| samples.get(name.as_str())).sum();
+        let count: u64 = node.segments.iter().map(|info| info.samples).sum();
         println!("{name}: {count} samples as of {}, every checksum right", manifest.taken);
     }
     Ok(())

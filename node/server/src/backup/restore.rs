@@ -3,10 +3,12 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressIterator};
+use twinmon_model::ManualClock;
 use twinmon_store::{Options, Store};
 use twinmon_wire::{Access, Role, write_private};
 
@@ -61,7 +63,9 @@ fn fill(data: &Path, backup: &Path, manifest: &Manifest, node: &SavedNode) -> an
         node.files.contains_key(Access::file_name(Role::Node)),
         "the backup lacks its identity"
     );
-    let store = Store::open(Options::new(data))?;
+    // As of the backup's own time, so that nothing in an old one expires before it can be read.
+    let clock = Arc::new(ManualClock::new(manifest.taken));
+    let store = Store::open(Options { clock, ..Options::new(data) })?;
     store.apply_records(manifest.records.clone())?;
     // The twin's segments too: it may have had samples that this node lacked.
     let segments = manifest.segments(|pair| pair == node.pair);

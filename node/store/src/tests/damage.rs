@@ -146,3 +146,29 @@ fn a_newer_format_is_refused_by_name() {
         assert!(message.contains(&format!("{name} has format version {newer}")), "{message}");
     }
 }
+
+#[test]
+fn pages_that_the_disk_cannot_give_are_found_without_touching_them() {
+    let rig = filled();
+    let file = files(&rig.directory.path().join("sealed")).pop_first().unwrap();
+    fs::File::options().write(true).open(file).unwrap().set_len(0).unwrap();
+    rig.pass(MINUTE);
+    assert!(check_no_wrong_value(&rig, "cut while it is mapped"));
+}
+
+#[test]
+fn a_day_whose_job_fails_holds_up_no_other() {
+    let mut rig = Rig::new();
+    rig.write(&reports(START.minus(4 * DAY), 600));
+    rig.store.settle().unwrap();
+    rig.write(&reports(START.minus(9 * DAY), 600));
+    with_hook(|| true, || read(&rig.store, &everything(), 99));
+    rig.clock.advance(MINUTE);
+    assert!(with_hook(|| true, || rig.store.maintain()).is_err());
+
+    rig.pass(MINUTE / 6);
+    let status = rig.store.status();
+    assert_eq!((status.sealed_bytes, status.unreadable.len()), (0, 1));
+    rig.pass(MINUTE);
+    rig.check();
+}

@@ -205,3 +205,24 @@ fn a_snapshot_fills_an_empty_store_even_while_the_source_moves_on() {
     assert_eq!(target.store.status().history_bytes, source.store.status().history_bytes);
     target.check();
 }
+
+#[test]
+fn a_first_start_on_an_unset_clock_does_not_put_off_expiry() {
+    let mut rig = Rig::open(tempfile::tempdir().unwrap(), Timestamp(HOUR_MS), Model::new());
+    rig.write(&reports(Timestamp(HOUR_MS), 1));
+    rig.clock.jump_to(START);
+    rig.write(&reports(START, 1));
+    rig.pass(HOUR);
+    rig.pass(91 * DAY);
+    assert_eq!(rig.store.status().samples, 0);
+}
+
+#[test]
+fn only_batches_of_the_present_count_as_live() {
+    let rig = Rig::new();
+    let is_bulk = |from, minutes| rig.store.is_bulk(&reports(from, minutes));
+    assert!(
+        !is_bulk(START, 1) && !is_bulk(START.minus(MINUTE), 1) && !is_bulk(START.minus(HOUR), 61)
+    );
+    assert!(is_bulk(START.minus(HOUR), 1) && is_bulk(START.minus(DAY), 1441));
+}

@@ -160,10 +160,55 @@ fn check_labels(rig: &Rig, selection: &Selection) {
         let labels = attribute.labels().chain(own).filter(|(_, value)| !value.is_empty());
         pairs.extend(labels.map(|(name, value)| (name.to_owned(), value.to_owned())));
     }
-    let labels = |query| rig.store.labels(selection, &|_| true, &query);
+    let labels = |query| {
+        let found = rig.store.labels(selection, &|_| true, &query);
+        let brief = rig.store.labels_briefly(selection, &|_| true, &query);
+        assert!(brief.is_none_or(|brief| brief == found));
+        found
+    };
     assert_eq!(labels(LabelQuery::Names), pairs.iter().map(|pair| pair.0.clone()).collect());
     for label in [NAME_LABEL, INSTANCE_LABEL, "pod"] {
         let values = pairs.iter().filter(|pair| pair.0 == label).map(|pair| pair.1.clone());
         assert_eq!(labels(LabelQuery::Values(label.to_owned())), values.collect(), "{label}");
     }
+}
+
+/// Enough names for several chunks, so that look-ups jump and indexes disagree about servers.
+#[test]
+fn sources_with_many_and_different_names_read_as_one() {
+    let (mut rig, mut random) = (Rig::new(), StdRng::seed_from_u64(1));
+    let mut write = |rig: &mut Rig, time: Timestamp, pod: &str| {
+        let samples = (0..5000).map(|number| {
+            let server = format!("s{}", random.random_range(0..900));
+            let (name, unit) = (format!("m{}", number % 3), (number % 600).to_string());
+            let pod = if number % 600 == 599 { pod } else { "" };
+            (key(&server, &name, &[("unit", &unit), ("pod", pod)]), time, f64::from(number))
+        });
+        rig.write(&batch_of(samples.collect::<Vec<_>>()));
+    };
+    for (age, pod) in [(4 * DAY, "old"), (DAY, ""), (2 * HOUR, "recent")] {
+        write(&mut rig, START.minus(age), pod);
+    }
+    rig.store.settle().unwrap();
+    write(&mut rig, START, "open");
+    rig.check();
+    for pattern in [None, Some("s1.*"), Some("s7|s899|none")] {
+        let matcher = |pattern| Matcher::new(INSTANCE_LABEL, Operator::Matches, pattern).unwrap();
+        let selector = Selector(pattern.map(matcher).into_iter().collect());
+        let mut expected = rig.model.clone();
+        expected.retain(|key, _| selector.matches(key));
+        let all = Selection::new(selector.clone(), TimeRange::ALL);
+        assert_eq!(read(&rig.store, &all, 1000), (expected, Vec::new()));
+        for age in [5 * DAY, 4 * DAY, DAY, Duration::ZERO] {
+            let first = START.minus(age).minute();
+            let range = TimeRange::minutes(first, Minute(first.0 + 1));
+            check_labels(&rig, &Selection::new(selector.clone(), range));
+        }
+        check_labels(&rig, &all);
+    }
+    // The open span has no sample in its next minute, which only a pass over all series shows.
+    let next = TimeRange::minutes(Minute(START.minute().0 + 1), Minute(START.minute().0 + 2));
+    let silent = Selection::new(Selector::default(), next);
+    assert_eq!(rig.store.labels_briefly(&silent, &|_| true, &LabelQuery::Names), None);
+    check_labels(&rig, &silent);
 }

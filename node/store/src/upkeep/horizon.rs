@@ -11,6 +11,9 @@ use twinmon_model::{Clock, Timestamp};
 use crate::{catalogue::Catalogue, error::Result};
 
 const NOTE: &str = "trusted-time";
+/// The start of 2020. A first start before that was on a clock that had not been set yet, and
+/// catching up from there would put expiry off for years.
+const CLOCK_SET: Timestamp = Timestamp(1_577_836_800_000);
 /// A restart loses at most this much progress, which only makes expiry later.
 const SAVE_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -33,9 +36,12 @@ impl Horizon {
         Ok(Self { trusted, moved: clock.uptime(), saved: clock.uptime() })
     }
 
-    /// The time to count retention back from.
-    pub(super) fn advance(&mut self, clock: &dyn Clock) -> Timestamp {
+    /// The time to count retention back from. An empty store has nothing to protect.
+    pub(super) fn advance(&mut self, clock: &dyn Clock, is_empty: bool) -> Timestamp {
         let (now, uptime) = (clock.now(), clock.uptime());
+        if is_empty || self.trusted < CLOCK_SET {
+            self.trusted = now;
+        }
         let reach = uptime.saturating_sub(self.moved) * 2;
         self.moved = uptime;
         self.trusted = now.clamp(self.trusted.minus(reach), self.trusted.plus(reach));

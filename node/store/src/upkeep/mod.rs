@@ -17,12 +17,14 @@ use self::{
     scrub::Scrub,
 };
 use crate::{
-    Store, StoreError, catalogue::Catalogue, codec::Effort, error::Result, read::Source,
+    Store, StoreError, catalogue::Catalogue, codec::Effort, disk, error::Result, read::Source,
     segment::Segment, shelf::Replaced,
 };
 
 /// The pause after a failure, so that a full disk is not filled again and again.
 const PAUSE: Duration = Duration::from_secs(5);
+/// How long a day whose job has failed waits for the next try.
+const SET_ASIDE: Duration = Duration::from_secs(30);
 /// A bulk writer that gives a day more segments than this merges them itself.
 const DAY_SEGMENTS_MAX: usize = 64;
 
@@ -31,13 +33,16 @@ pub(crate) struct Upkeep {
     scrub: Scrub,
     started: Duration,
     paused_until: Duration,
+    /// The days whose last job failed, and the uptime until which they are left alone.
+    set_aside: BTreeMap<Day, Duration>,
 }
 
 impl Upkeep {
     pub(crate) fn load(catalogue: &Catalogue, clock: &dyn Clock) -> Result<Self> {
         let started = clock.uptime();
         let horizon = Horizon::load(catalogue, clock)?;
-        Ok(Self { horizon, scrub: Scrub::new(started), started, paused_until: Duration::ZERO })
+        let (paused_until, set_aside) = Default::default();
+        Ok(Self { horizon, scrub: Scrub::new(started), started, paused_until, set_aside })
     }
 }
 
@@ -108,7 +113,8 @@ impl Store {
     }
 
     fn expire(&self, upkeep: &mut Upkeep) -> Result<()> {
-        let kept = upkeep.horizon.advance(&*self.clock).minus(self.retention());
+        let is_empty = self.shelf.lock().is_empty();
+        let kept = upkeep.horizon.advance(&*self.clock, is_empty).minus(self.retention());
         let saved = upkeep.horizon.save(&self.catalogue, &*self.clock);
         let is_over = |segment: &&Arc<Segment>| segment.summary.day() < kept.day();
         let over: Vec<_> = self.shelf.lock().segments.iter().filter(is_over).cloned().collect();
@@ -129,22 +135,22 @@ impl Store {
     }
 
     /// Does the next job on segments, the newest day's first, and says whether there was one.
-    fn rework(&self, upkeep: &Upkeep, is_settling: bool) -> Result<bool> {
-        let days = self.days();
-        if let Some(suspect) = days.values().flatten().find(|segment| segment.is_suspect()) {
-            return self.salvage(suspect).map(|()| true);
-        }
+    fn rework(&self, upkeep: &mut Upkeep, is_settling: bool) -> Result<bool> {
         let (now, uptime) = (self.clock.now(), self.clock.uptime());
-        for (&day, segments) in days.iter().rev() {
+        upkeep.set_aside.retain(|_, until| uptime < *until && !is_settling);
+        for (&day, segments) in self.days().iter().rev() {
             let shelf = self.shelf.lock();
             let quiet = match shelf.spans.iter().any(|span| span.first().day() == day) {
                 true => Duration::ZERO,
                 false => uptime.saturating_sub(*shelf.gained.get(&day).unwrap_or(&upkeep.started)),
             };
             drop(shelf);
-            if let Some(job) = (DayState { day, segments, now, quiet }).next_job(is_settling) {
-                return self.run(job).map(|()| true);
-            }
+            let job = (DayState { day, segments, now, quiet }).next_job(is_settling);
+            let Some(job) = job.filter(|_| !upkeep.set_aside.contains_key(&day)) else { continue };
+            // A day that cannot be read, or is too large for the room left, holds up no other.
+            return self.run(job).map(|()| true).inspect_err(|_| {
+                upkeep.set_aside.insert(day, self.clock.uptime() + SET_ASIDE);
+            });
         }
         Ok(false)
     }
@@ -163,7 +169,14 @@ impl Store {
     }
 
     fn run(&self, job: Job) -> Result<()> {
+        let inputs = match &job {
+            Job::Merge { segments, .. } => &segments[..],
+            Job::MoveToHistory(segment) | Job::Salvage(segment) => std::slice::from_ref(segment),
+        };
+        // Running out of room half way would make live writes fail meanwhile.
+        disk::admit(&self.sealed_dir, inputs.iter().map(|input| input.summary.size_bytes).sum())?;
         match job {
+            Job::Salvage(segment) => self.salvage(&segment),
             Job::Merge { segments, is_final } => self.merge(&segments, is_final),
             Job::MoveToHistory(segment) => self.move_to_history(&segment),
         }

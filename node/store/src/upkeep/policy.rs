@@ -30,6 +30,7 @@ pub(crate) fn has_left_window(day: Day, now: Timestamp) -> bool {
 pub(super) enum Job {
     Merge { segments: Vec<Arc<Segment>>, is_final: bool },
     MoveToHistory(Arc<Segment>),
+    Salvage(Arc<Segment>),
 }
 
 pub(super) struct DayState<'a> {
@@ -42,6 +43,9 @@ pub(super) struct DayState<'a> {
 
 impl DayState<'_> {
     pub(super) fn next_job(&self, is_settling: bool) -> Option<Job> {
+        if let Some(suspect) = self.segments.iter().find(|segment| segment.is_suspect()) {
+            return Some(Job::Salvage(suspect.clone()));
+        }
         let end = self.day.range().to;
         let is_complete = is_settling || (end < self.now && self.quiet >= QUIET);
         let is_leaving = is_complete && has_left_window(self.day, self.now);
