@@ -59,6 +59,12 @@ fn read_sample(
     if value.is_nan() {
         return Ok(());
     }
+    // Such a path is its own attribute, and remembering its spelling would only add a look-up.
+    if server_part.is_none() && memchr::memchr3(b';', b' ', b'\t', names).is_none() {
+        let series = intake.series_named(str::from_utf8(names).map_err(|_| NameError::NotUtf8)?)?;
+        intake.push_at(series, time, value);
+        return Ok(());
+    }
     let tags = between(memchr_iter(b';', names), names.len());
     let tags = tags.filter(|tag| !is_empty_tag(&names[tag.clone()]));
     let (hole, part) = match server_tag.find(names, tags) {

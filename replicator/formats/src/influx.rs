@@ -282,7 +282,7 @@ fn text<'a>(escaped: &'a [u8], specials: &[u8]) -> Result<Cow<'a, str>, NameErro
 /// Drops each backslash that precedes one of `specials`. Any other is itself.
 #[inline]
 fn unescape<'a>(text: &'a [u8], specials: &[u8]) -> Cow<'a, [u8]> {
-    if !text.contains(&b'\\') {
+    if memchr::memchr(b'\\', text).is_none() {
         return text.into();
     }
     let escapes = |at: usize| {

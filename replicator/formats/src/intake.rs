@@ -21,6 +21,8 @@ const FULL_SAMPLES: usize = 1 << 20;
 const FULL_NAME_BYTES: usize = 8 << 20;
 /// or when this many bytes of names were spelled, so that a caller can bound the work.
 const FULL_SPELLED_BYTES: usize = 256 << 20;
+/// So many samples of one series in a row show that an input goes series by series.
+const STREAK_MIN: usize = 16;
 /// The most bytes in the names of all series of one line or point, which is never split.
 const FAN_OUT_BYTES_MAX: usize = 16 << 20;
 
@@ -80,6 +82,8 @@ pub struct Intake {
     /// With [`Options::deep`], samples wait here until the batch is finished.
     columns: Vec<(SeriesIndex, Column)>,
     column_numbers: HashMap<(ServerIndex, AttributeIndex), u32>,
+    /// The column last added to, and how many times in a row.
+    streak: (u32, usize),
     samples: usize,
 }
 
@@ -155,6 +159,7 @@ impl Intake {
             self.builder.run(series.server, series.attribute, &column);
         }
         self.column_numbers.clear();
+        self.streak = (0, 0);
         self.spellings.next_batch();
         self.recent_server = None;
         (self.samples, self.metadata_bytes) = (0, 0);
@@ -234,7 +239,7 @@ impl Intake {
         labels: Labels<'_>,
     ) -> Result<SeriesIndex, NameError> {
         // A quick look for the instance may miss an unusual encoding of it.
-        let is_found = own_instance(&labels).as_bytes() == instance;
+        let is_found = is_same(own_instance(&labels).as_bytes(), instance);
         let series = self.series(labels)?;
         if is_found {
             self.spellings.insert(key, &self.encoded, series.attribute);
@@ -247,6 +252,18 @@ impl Intake {
         let own = own_instance(&labels);
         let attribute = self.attribute(labels)?;
         self.place(own.as_bytes(), attribute)
+    }
+
+    /// Introduces a series that has no label but its name.
+    #[inline]
+    pub(crate) fn series_named(&mut self, name: &str) -> Result<SeriesIndex, NameError> {
+        if !self.options.labels.is_empty() {
+            let spelling = Spelling { bytes: name.as_bytes(), hole: 0..0, instance: b"" };
+            return self.series_spelled(spelling, || Ok(vec![(NAME_LABEL.into(), name.into())]));
+        }
+        let attribute = AttributeRef::encode(name, &mut [], &mut self.encoded)?;
+        let attribute = self.builder.attribute(attribute);
+        self.place(b"", attribute)
     }
 
     fn attribute(&mut self, labels: Labels<'_>) -> Result<AttributeIndex, NameError> {
@@ -274,7 +291,7 @@ impl Intake {
     #[inline]
     fn place(&mut self, own: &[u8], attribute: AttributeIndex) -> Result<SeriesIndex, NameError> {
         let server = match self.recent_server {
-            Some(server) if self.recent_instance == own => server,
+            Some(server) if is_same(&self.recent_instance, own) => server,
             _ => {
                 let instance = self.instance.apply(own);
                 let server = self.builder.instance(instance, attribute)?;
@@ -302,13 +319,34 @@ impl Intake {
         Timestamp(time.0.saturating_add(self.options.shift_ms))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, series: SeriesIndex, time: Timestamp, value: f64) {
         self.samples += 1;
         if self.options.deep {
+            if self.streak.0 != series.column {
+                if self.streak.1 >= STREAK_MIN {
+                    self.pass_column_on(series.column);
+                }
+                self.streak = (series.column, 0);
+            }
+            self.streak.1 += 1;
             self.columns[series.column as usize].1.push(Sample { time, value });
         } else {
             self.builder.push(series.server, series.attribute, time, value);
+        }
+    }
+
+    /// Puts the streak's samples into the batch, and lends their memory to the column `next`.
+    /// Fresh pages for every series would cost a quarter of an import's time.
+    #[cold]
+    fn pass_column_on(&mut self, next: u32) {
+        let (series, column) = &mut self.columns[self.streak.0 as usize];
+        let mut column = std::mem::take(column);
+        self.builder.run(series.server, series.attribute, &column);
+        let next = &mut self.columns[next as usize].1;
+        if next.is_empty() {
+            column.clear();
+            *next = column;
         }
     }
 
@@ -344,6 +382,12 @@ pub(crate) fn check_fan_out(shared_bytes: usize, series: usize) -> Result<(), Fl
         true => Err(Flaw::Malformed("the names of its series may take 16 MiB in all")),
         false => Ok(()),
     }
+}
+
+/// Comparing no bytes at a dangling address makes glibc's AVX-512 `memcmp` take a slow path.
+#[inline]
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.len() == other.len() && (one.is_empty() || one == other)
 }
 
 fn own_instance<'a>(labels: &Labels<'a>) -> Cow<'a, str> {

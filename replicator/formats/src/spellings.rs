@@ -16,7 +16,11 @@ pub(crate) type Key<'a> = (&'a [u8], &'a [u8]);
 pub(crate) struct Spellings {
     /// For each entry, both parts of its key and then its attribute.
     bytes: Vec<u8>,
-    table: HashTable<Entry>,
+    entries: Vec<Entry>,
+    /// Positions in `entries`.
+    table: HashTable<u32>,
+    /// Servers list their attributes in the same order, so this entry is tried without hashing.
+    expected: usize,
     hasher: DefaultHashBuilder,
     batch: u64,
 }
@@ -50,8 +54,14 @@ impl Spellings {
         key: Key<'_>,
         builder: &mut BatchBuilder,
     ) -> Option<AttributeIndex> {
-        let Self { bytes, table, hasher, batch } = self;
-        let entry = table.find_mut(hash(hasher, key), |entry| entry.key(bytes) == key)?;
+        let Self { bytes, entries, table, expected, hasher, batch } = self;
+        let is_at = |at: usize| entries.get(at).is_some_and(|entry| entry.key(bytes) == key);
+        let at = match is_at(*expected) {
+            true => *expected,
+            false => *table.find(hash(hasher, key), |&at| is_at(at as usize))? as usize,
+        };
+        *expected = at + 1;
+        let entry = &mut entries[at];
         if entry.batch != *batch {
             entry.index = builder.attribute(AttributeRef::from_trusted(entry.part(2, bytes)));
             entry.batch = *batch;
@@ -61,13 +71,14 @@ impl Spellings {
 
     /// Remembers an unknown `key`. Its `attribute`, in canonical form, has `index` in this batch.
     pub(crate) fn insert(&mut self, key: Key<'_>, attribute: &[u8], index: AttributeIndex) {
-        let Self { bytes, table, hasher, batch } = self;
+        let Self { bytes, entries, table, hasher, batch, .. } = self;
         let bounds = [&[], key.0, key.1, attribute].map(|part| {
             bytes.extend_from_slice(part);
             bytes.len() as u32
         });
-        let entry = Entry { bounds, batch: *batch, index };
-        table.insert_unique(hash(hasher, key), entry, |entry| hash(hasher, entry.key(bytes)));
+        entries.push(Entry { bounds, batch: *batch, index });
+        let rehash = |&at: &u32| hash(hasher, entries[at as usize].key(bytes));
+        table.insert_unique(hash(hasher, key), entries.len() as u32 - 1, rehash);
     }
 
     #[inline]
@@ -84,6 +95,7 @@ impl Spellings {
 
     pub(crate) fn clear(&mut self) {
         self.bytes.clear();
+        self.entries.clear();
         self.table.clear();
     }
 }

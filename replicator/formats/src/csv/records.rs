@@ -232,7 +232,7 @@ impl<'a> Record<'a> {
     }
 
     /// The cell in `column`, which is empty past the record's end.
-    #[inline]
+    #[inline(always)]
     pub(super) fn cell(self, column: usize) -> Cell<'a> {
         Cell(self.bytes[self.bounds(column)].trim_ascii())
     }

@@ -95,7 +95,7 @@ impl Times {
             },
         };
         let mut rest = Cursor(&cell[recent.text.len()..]);
-        rest.skip(b"Tt ,_");
+        rest.take_while(|byte| matches!(byte, b'T' | b't' | b' ' | b',' | b'_'));
         let (clock_ms, offset_ms) = rest.clock().ok_or(NOT_A_TIME)?;
         match (offset_ms, &self.zone) {
             (None, Some(zone)) => in_zone(recent.date, clock_ms, zone).ok_or(UNCLEAR_IN_ZONE),
@@ -198,7 +198,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes `word`, in either case, if it comes next.
-    #[inline]
+    #[inline(always)]
     fn eat(&mut self, word: &[u8]) -> bool {
         let found = self.0.get(..word.len()).is_some_and(|next| next.eq_ignore_ascii_case(word));
         if found {

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use twinmon_formats::{GraphiteReader, Options, is_graphite};
+use twinmon_formats::{GraphiteReader, Intake, Options, Reader, is_graphite};
 
 use crate::{NOW, Outcome};
 
@@ -41,6 +41,31 @@ fn lines() {
         let reader = GraphiteReader::new(text.as_bytes(), NonZeroUsize::new(part));
         Outcome::of(reader, Options::new(NOW)).check(samples, complaint);
     }
+}
+
+#[test]
+fn a_bare_path_takes_added_labels() {
+    let mut options = Options::new(NOW);
+    options.add_label("instance=s").unwrap();
+    options.add_label("site=x").unwrap();
+    Outcome::of(GraphiteReader::new(&b"a 1\na 2 3"[..], None), options)
+        .check(r#"s/a{site="x"} 1 @7 | s/a{site="x"} 2 @3000"#, "");
+}
+
+#[test]
+fn a_deep_batch_keeps_every_sample_whatever_the_order() {
+    let stretches = [("a", 40), ("b", 1), ("c", 20), ("b", 30), ("a", 2), ("d", 16)];
+    let names = stretches.into_iter().flat_map(|(name, count)| std::iter::repeat_n(name, count));
+    let mut given: Vec<_> = names.zip(1..).map(|(name, at)| format!("{name} {at} {at}")).collect();
+    let mut intake = Intake::new(Options { deep: true, ..Options::new(NOW) });
+    GraphiteReader::new(given.join("\n").as_bytes(), None).fill(&mut intake).unwrap();
+    let mut kept = Vec::new();
+    intake.finish().batch.for_each(|_, name, sample| {
+        kept.push(format!("{name} {} {}", sample.value, sample.time.0 / 1000));
+    });
+    given.sort();
+    kept.sort();
+    assert_eq!(kept, given);
 }
 
 #[test]
