@@ -4,7 +4,7 @@ use std::{fmt, panic::resume_unwind, sync::Arc};
 
 use futures::{
     FutureExt, StreamExt, TryFutureExt,
-    future::{join, join_all},
+    future::{Either, join, join_all, ready},
     stream::FuturesUnordered,
 };
 use tokio::sync::oneshot;
@@ -22,6 +22,9 @@ use crate::{
 /// How often one request follows a changing topology before it gives up.
 pub(crate) const ROUTINGS_MAX: usize = 8;
 
+/// A batch up to this size is routed and sent in less time than it takes to wake another thread.
+const SMALL_SAMPLES_MAX: usize = 2048;
+
 type Outcome = Result<Receipt, CallError>;
 
 impl Client {
@@ -34,14 +37,7 @@ impl Client {
         &self,
         batch: Batch,
     ) -> impl Future<Output = Result<Receipt, WriteError>> + Send + use<> {
-        tokio::spawn(self.clone().deliver(Arc::new(batch))).then(|joined| async {
-            match joined.map_err(|error| error.try_into_panic()) {
-                Ok(outcome) => outcome,
-                Err(Ok(panic)) => resume_unwind(panic),
-                // The runtime is shutting down, and is about to drop this future too.
-                Err(Err(_)) => std::future::pending().await,
-            }
-        })
+        start(batch.len(), self.clone().deliver(Arc::new(batch)))
     }
 
     async fn deliver(self, mut batch: Arc<Batch>) -> Result<Receipt, WriteError> {
@@ -184,7 +180,7 @@ impl Client {
         let (tell, outcome) = oneshot::channel();
         let (client, to) = (self.clone(), twin.clone());
         let write = twin.peer.write(batch.clone(), routed_by);
-        tokio::spawn(async move {
+        drop(start(batch.len(), async move {
             let outcome = write.await.map_err(|error| client.heed(error));
             let missed = match &outcome {
                 Ok(_) => false,
@@ -198,7 +194,7 @@ impl Client {
                 to.peer.report_missed();
             }
             let _ = tell.send(outcome);
-        });
+        }));
         Delivery { twin, outcome }
     }
 
@@ -208,6 +204,28 @@ impl Client {
             twin.peer.note_missed(Missed { samples, range: TimeRange::new(from, to) });
         }
     }
+}
+
+/// Starts `work` on so many `samples`, which goes on if the result is dropped. Work on few begins
+/// in the caller, and gets a task only if it has to wait.
+fn start<F>(samples: usize, work: F) -> impl Future<Output = F::Output> + Send + use<F>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let mut work = Box::pin(work);
+    if samples <= SMALL_SAMPLES_MAX
+        && let Some(outcome) = work.as_mut().now_or_never()
+    {
+        return Either::Left(ready(outcome));
+    }
+    Either::Right(tokio::spawn(work).then(|joined| async {
+        match joined.map_err(|error| error.try_into_panic()) {
+            Ok(outcome) => outcome,
+            Err(Ok(panic)) => resume_unwind(panic),
+            // The runtime is shutting down, and is about to drop this future too.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }))
 }
 
 /// A batch on its way to one twin. It goes on when this is dropped.
