@@ -29,6 +29,7 @@ use self::{cells::Cells, index::Order, log::Log, table::Table};
 use crate::{
     disk,
     error::{At, Result},
+    read::Axis,
 };
 
 /// The minutes in a span. It divides an hour, so a span's digests belong to one hour.
@@ -124,8 +125,12 @@ impl OpenSpan {
         u64::from(self.content.read().table.slots())
     }
 
-    pub(crate) fn attributes(&self) -> usize {
-        self.content.read().table.attributes.len()
+    pub(crate) fn count(&self, axis: Axis) -> usize {
+        let table = &self.content.read().table;
+        match axis {
+            Axis::Servers => table.servers.len(),
+            Axis::Attributes => table.attributes.len(),
+        }
     }
 
     /// How many cells this process has filled.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use hashbrown::HashMap;
-use twinmon_model::{AttributeRef, INSTANCE_LABEL, NAME_LABEL, Selector, Server};
+use twinmon_model::{AttributeRef, Selector, Server};
 
 use super::{Axis, Chosen, Index, Source, page::Placed};
 use crate::{
@@ -186,11 +186,11 @@ pub(super) fn candidates(
     axis: Axis,
     selectors: &[Selector],
 ) -> Vec<Range<u32>> {
-    let (label, bounds): (_, fn(&str) -> Bounds) = match axis {
-        Axis::Servers => (INSTANCE_LABEL, server_bounds),
-        Axis::Attributes => (NAME_LABEL, metric_bounds),
+    let bounds: fn(&str) -> Bounds = match axis {
+        Axis::Servers => server_bounds,
+        Axis::Attributes => metric_bounds,
     };
-    let listed: Option<Vec<&[String]>> = selectors.iter().map(|s| s.values_of(label)).collect();
+    let listed: Option<Vec<_>> = selectors.iter().map(|s| s.values_of(axis.label())).collect();
     let Some(listed) = listed else { return std::iter::once(0..index.count(axis)).collect() };
     let mut listed: Vec<Bounds> = listed.into_iter().flatten().map(|name| bounds(name)).collect();
     listed.sort_unstable();

@@ -29,8 +29,7 @@ impl Store {
         keep: &dyn Fn(&Server) -> bool,
         query: &LabelQuery,
     ) -> BTreeSet<String> {
-        let sources = self.sources(whole_minutes(selection.range));
-        self.search(sources, selection, keep, query, usize::MAX).unwrap_or_default()
+        self.search(selection, keep, query, usize::MAX).unwrap_or_default()
     }
 
     /// Like [`Self::labels`], but gives up unless that takes about as little time as handing it
@@ -41,29 +40,22 @@ impl Store {
         keep: &dyn Fn(&Server) -> bool,
         query: &LabelQuery,
     ) -> Option<BTreeSet<String>> {
-        let sources = self.sources(whole_minutes(selection.range));
-        let is_small = |source: &Source| match source {
-            Source::Open(span) => span.attributes() < BRIEF_STEPS_MAX,
-            Source::Sealed(segment) => {
-                !segment.is_in_history() && (segment.summary.attributes as usize) < BRIEF_STEPS_MAX
-            }
-        };
         let mut matchers = selection.selectors.iter().flat_map(|selector| &selector.0);
-        let is_brief = sources.iter().all(is_small)
+        let is_brief = matchers.all(|matcher| matcher.operator() == Operator::Equal)
             && selection.selectors.len() == 1
-            && matchers.all(|matcher| matcher.operator() == Operator::Equal);
-        is_brief.then(|| self.search(sources, selection, keep, query, BRIEF_STEPS_MAX))?
+            && self.has_few_names(selection.range, Axis::Attributes);
+        is_brief.then(|| self.search(selection, keep, query, BRIEF_STEPS_MAX))?
     }
 
     fn search(
         &self,
-        sources: Vec<Source>,
         selection: &Selection,
         keep: &dyn Fn(&Server) -> bool,
         query: &LabelQuery,
         steps_max: usize,
     ) -> Option<BTreeSet<String>> {
-        let selectors = &selection.selectors[..];
+        let (selectors, sources) =
+            (&selection.selectors[..], self.sources(whole_minutes(selection.range)));
         let (sources, mut cursors) = open_cursors(sources, &self.directories, selectors, &[]);
         let wants_instances = matches!(query, LabelQuery::Values(label) if label == INSTANCE_LABEL);
         // Otherwise the first server of an attribute is usually the only one that is looked at.

@@ -15,7 +15,7 @@ use std::{
 pub use page::{Page, Reader};
 pub use scan::Scan;
 pub(crate) use servers::Chosen;
-use twinmon_model::TimeRange;
+use twinmon_model::{INSTANCE_LABEL, NAME_LABEL, TimeRange};
 
 use crate::{damage::Loss, open::OpenSpan, segment::Segment};
 
@@ -58,6 +58,16 @@ impl Source {
 pub(crate) enum Axis {
     Servers,
     Attributes,
+}
+
+impl Axis {
+    /// The label by which its names are sorted.
+    fn label(self) -> &'static str {
+        match self {
+            Self::Servers => INSTANCE_LABEL,
+            Self::Attributes => NAME_LABEL,
+        }
+    }
 }
 
 /// The names of the labels of some attributes, worked out by the first look-up that needs them.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use twinmon_model::{Minute, Names, Selection, Selector, SeriesKey, Server, TimeRange};
 
 use super::{
-    Page, Source,
+    Axis, Page, Source,
     cursor::{Cursor, Verdict, open_cursors},
     page::{ABSENT, Plan},
     servers::choose,
@@ -14,6 +14,11 @@ use crate::{Store, damage::Loss, segment::DirectoryCache};
 
 /// A page holds no more than this many series times indexes, whatever was asked for.
 const PAGE_PLACES_MAX: usize = 8 << 20;
+
+/// The most names on one axis, over all sources, that count as few.
+const FEW_NAMES_MAX: usize = 2048;
+/// The same for names that a selector lists, each of which is searched for.
+const FEW_LISTED_MAX: usize = 8;
 
 /// The series of a selection, as of the moment it was made. Samples written since may show too.
 pub struct Scan {
@@ -55,6 +60,33 @@ impl Store {
             |loss: &&Loss| loss.range.and_then(|r| r.intersect(selection.range)).is_some();
         scan.losses = self.losses.lock().iter().filter(overlaps).cloned().collect();
         scan
+    }
+
+    /// Whether a scan of `selection` has few names to look at.
+    pub fn is_quick_to_scan(&self, selection: &Selection) -> bool {
+        let [selector] = &selection.selectors[..] else { return false };
+        let lists = |axis: Axis| {
+            selector.values_of(axis.label()).is_some_and(|names| names.len() <= FEW_LISTED_MAX)
+        };
+        let is_few = |axis| self.has_few_names(selection.range, axis);
+        match lists(Axis::Servers) {
+            true => lists(Axis::Attributes) || is_few(Axis::Attributes),
+            false => is_few(Axis::Servers) && is_few(Axis::Attributes),
+        }
+    }
+
+    /// Whether `range` lies in the window, and its sources have few names on `axis`.
+    pub(super) fn has_few_names(&self, range: TimeRange, axis: Axis) -> bool {
+        let mut names = 0;
+        for source in self.sources(whole_minutes(range)) {
+            names += match (source, axis) {
+                (Source::Open(span), _) => span.count(axis),
+                (Source::Sealed(segment), _) if segment.is_in_history() => return false,
+                (Source::Sealed(segment), Axis::Servers) => segment.summary.servers as usize,
+                (Source::Sealed(segment), Axis::Attributes) => segment.summary.attributes as usize,
+            };
+        }
+        names <= FEW_NAMES_MAX
     }
 }
 
