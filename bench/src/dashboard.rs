@@ -59,8 +59,9 @@ pub fn run(args: &Args, peers: &Peers, seed: u64) -> Result<()> {
     let mut expressions = Vec::new();
     find_expressions(&dashboard, &mut expressions);
     ensure!(!expressions.is_empty(), "{} holds no query", args.file.display());
-    let mut scrapes = args.scrape.iter().map(read).collect::<Result<Vec<_>>>()?;
-    scrapes.extend([scrape(&args.node_exporter)?, "up 1\n".into()]);
+    let mut scrapes = vec![Ok(include_str!("rare-series.prom").to_owned())];
+    scrapes.extend(args.scrape.iter().map(read).chain([scrape(&args.node_exporter)]));
+    let scrapes = scrapes.into_iter().collect::<Result<_>>()?;
 
     let first = Minute(SystemClock.now().minute().0 - MINUTES);
     let all = animate(&first_values(scrapes)?, first, seed)?;
