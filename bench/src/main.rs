@@ -23,6 +23,7 @@ enum Benchmark {
     Sets(sets::Args),
     History(history::Args),
     Churn(churn::Args),
+    Views(twinmon_bench::benchmarks::views::Args),
     Agent(twinmon_bench::benchmarks::agent::Args),
     Queries(twinmon_bench::benchmarks::queries::Args),
     Dashboard(twinmon_bench::dashboard::Args),
@@ -56,6 +57,7 @@ fn main() -> Result<()> {
             return twinmon_bench::dashboard::run(args, &setting.peers, setting.seed);
         }
         Benchmark::Agent(args) => twinmon_bench::benchmarks::agent::run(args),
+        Benchmark::Views(args) => twinmon_bench::benchmarks::views::run(args, &setting),
         Benchmark::Churn(args) => churn::run(args, &setting),
     }?;
     if json {

@@ -10,6 +10,7 @@ pub mod queries;
 pub mod routing;
 pub mod protocols;
 pub mod sets;
+pub mod views;
 
 use std::{ops::Range, time::Instant};
 

@@ -26,6 +26,7 @@ use crate::{
     trust::{Trust, is_loopback},
 };
 pub use crate::{graphite::Graphite, ingest::WRITE_BYTES_MAX, trust::CheckToken};
+pub use crate::query::views::{Applied, ApplyOptions, Listed, MemberOptions, Shown};
 pub use crate::query::{Answered, Querier, QueryOptions, json::answer_json};
 
 /// What a gateway needs.

@@ -8,16 +8,18 @@ use axum::{
     http::{StatusCode, Uri},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
-    routing::{MethodRouter, get, post},
+    routing::{MethodRouter, delete, get, post},
 };
 use twinmon_client::{Role, call::GetTopology};
 
+use crate::query::views::http as views;
 use crate::{Gateway, failure::Failure, metadata, metrics, query::api, write};
 
 /// For probes, which hold no credential and learn nothing but up or down.
 const ANYONE: Option<Role> = None;
 const WRITE: Option<Role> = Some(Role::Write);
 const READ: Option<Role> = Some(Role::Read);
+const ADMIN: Option<Role> = Some(Role::Admin);
 
 const READY_TIME_MAX: Duration = Duration::from_secs(2);
 
@@ -45,6 +47,11 @@ pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
         ("/api/v1/alerts", READ, get(api::alerts)),
         ("/api/v1/status/buildinfo", READ, get(api::build)),
         ("/api/v1/status/tsdb", READ, get(api::tsdb)),
+        ("/api/v1/views", READ, get(views::list)),
+        ("/api/v1/views", ADMIN, post(views::apply)),
+        ("/api/v1/views/{name}", READ, get(views::show)),
+        ("/api/v1/views/{name}", ADMIN, delete(views::delete)),
+        ("/api/v1/views/{name}/members", READ, get(views::members)),
         ("/api/v1/metadata", READ, get(metadata::list)),
         ("/metrics", READ, get(metrics::page)),
     ];

@@ -43,7 +43,7 @@ pub(crate) enum Cells {
 }
 
 impl Cells {
-    fn new(aggregation: &Aggregation) -> Self {
+    pub fn new(aggregation: &Aggregation) -> Self {
         match aggregation {
             Aggregation::Sum => Self::Sum(Span::default()),
             Aggregation::Mean => Self::Mean(Span::default()),
@@ -57,7 +57,7 @@ impl Cells {
 
     /// Adds one series, and returns the bytes by which that made the cells grow.
     #[inline]
-    fn add(&mut self, points: &Points) -> usize {
+    pub fn add(&mut self, points: &Points) -> usize {
         match self {
             Self::Sum(span) => add(span, points),
             Self::Mean(span) => add(span, points),
@@ -69,7 +69,7 @@ impl Cells {
         }
     }
 
-    fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         match (self, other) {
             (Self::Sum(span), Self::Sum(other)) => merge(span, other),
             (Self::Mean(span), Self::Mean(other)) => merge(span, other),
@@ -82,7 +82,7 @@ impl Cells {
         }
     }
 
-    fn finish(self, aggregation: &Aggregation, parameter: &[Scalar]) -> Points {
+    pub fn finish(self, aggregation: &Aggregation, parameter: &[Scalar]) -> Points {
         match (self, aggregation) {
             (Self::Sum(span), _) => finish(span, |_, sum| sum.value()),
             (Self::Mean(span), _) => finish(span, |_, mean| mean.value()),

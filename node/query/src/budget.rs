@@ -15,7 +15,7 @@ use crate::error::{QueryError, Result};
 /// The longest that a query may run.
 pub const TIMEOUT_MAX: Duration = Duration::from_secs(120);
 /// A timeout so short that the work may be tried on a thread that serves connections.
-pub const BRIEF: Duration = Duration::from_millis(2);
+const BRIEF: Duration = Duration::from_millis(2);
 /// The most memory for the results, final and intermediate, of one query in one process.
 const QUERY_BYTES_MAX: usize = 2 << 30;
 /// The same for all queries together.
@@ -30,6 +30,7 @@ static ALL_BYTES: AtomicUsize = AtomicUsize::new(0);
 pub struct Budget {
     started: Instant,
     timeout: Duration,
+    is_trial: bool,
     cancelled: AtomicBool,
     bytes: AtomicUsize,
     bytes_max: usize,
@@ -43,7 +44,18 @@ impl Budget {
 
     /// Like [`Self::new`], with another limit on memory.
     pub fn with_memory(timeout: Duration, bytes_max: usize) -> Arc<Self> {
+        Self::start(timeout, bytes_max, false)
+    }
+
+    /// A budget for trying a fragment on a thread that serves connections. One that turns out to
+    /// be large fails at once, as busy.
+    pub fn trial() -> Arc<Self> {
+        Self::start(BRIEF, QUERY_BYTES_MAX, true)
+    }
+
+    fn start(timeout: Duration, bytes_max: usize, is_trial: bool) -> Arc<Self> {
         Arc::new(Self {
+            is_trial,
             started: Instant::now(),
             timeout: timeout.min(TIMEOUT_MAX),
             cancelled: AtomicBool::new(false),
@@ -57,9 +69,9 @@ impl Budget {
         self.cancelled.store(true, Relaxed);
     }
 
-    /// Whether there is time enough to wait for other threads.
-    pub(crate) fn allows_helpers(&self) -> bool {
-        self.timeout > BRIEF
+    /// Whether it was made by [`Self::trial`].
+    pub fn is_trial(&self) -> bool {
+        self.is_trial
     }
 
     /// The time since the query began.

@@ -4,8 +4,8 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use twinmon_model::{
-    DAY_MS, INSTANCE_LABEL, MINUTE_MS, Matcher, NAME_LABEL, Operator, Selection, Selector, Server,
-    TimeRange, Timestamp,
+    DAY_MS, MINUTE_MS, Matcher, NAME_LABEL, Operator, Selection, Selector, Server, TimeRange,
+    Timestamp,
 };
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     labels::Grouping,
     stage::Stage,
     threads::HELPERS,
+    views::{Rolled, Rollup},
     window::Window,
     worker::Worker,
 };
@@ -27,8 +28,7 @@ const PARALLEL_COST_MIN: usize = 80_000;
 /// About the most work in one page, which is how long another query may wait for the helpers.
 const PAGE_COST: usize = 8_000_000;
 
-/// The most servers, and the most work for each series, in a fragment that counts as small.
-const SMALL_SERVERS_MAX: usize = 8;
+/// The most work for each series in a fragment that counts as small.
 const SMALL_COST_MAX: usize = 4096;
 
 /// Work that any store can do on its own series. The results of disjoint sets of servers merge.
@@ -55,6 +55,8 @@ pub(crate) enum Source {
     Samples,
     /// None is read. Each series that the index lists has the value 1 at one step.
     Names,
+    /// They are rolled up into views.
+    Views(Rollup),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +95,7 @@ pub struct Evaluation {
 pub struct Partial {
     pub(crate) series: Vec<Series>,
     pub(crate) groups: Vec<(Labels, Cells)>,
+    pub(crate) rolled: Vec<Rolled>,
     /// The series as they are stored, if those were wanted.
     pub samples: Vec<twinmon_model::Series>,
 }
@@ -111,6 +114,7 @@ impl Partial {
     pub fn append(&mut self, mut other: Self) {
         self.series.append(&mut other.series);
         self.groups.append(&mut other.groups);
+        self.rolled.append(&mut other.rolled);
         self.samples.append(&mut other.samples);
     }
 }
@@ -142,13 +146,20 @@ impl Fragment {
         work: Work,
         budget: &Budget,
     ) -> Result<Evaluation> {
+        if let Source::Views(rollup) = &self.source {
+            return rollup.evaluate(&self.selection, storage, keep, work, budget);
+        }
         let cost = self.cost_of_series()?;
         let mut workers = vec![Worker::new(self, work, budget)];
-        let series_max = (PAGE_COST / cost).clamp(32, 8192);
+        // A trial lists no more series than it takes to see that they are too many.
+        let page_cost = if budget.is_trial() { PARALLEL_COST_MIN + cost } else { PAGE_COST };
+        let series_max = (page_cost / cost).clamp(32, 8192);
         let unreadable = storage.scan(&self.selection, keep, series_max, &mut |page| {
             let count = page.series_count();
-            let is_large =
-                count > 1 && count * cost >= PARALLEL_COST_MIN && budget.allows_helpers();
+            let is_large = count > 1 && count * cost >= PARALLEL_COST_MIN;
+            if is_large && budget.is_trial() {
+                return Err(QueryError::Busy("this one needs a thread of its own".into()));
+            }
             let Some(helpers) = is_large.then(|| HELPERS.as_ref()).flatten() else {
                 return workers[0].run(page, 0..count);
             };
@@ -174,18 +185,15 @@ impl Fragment {
         Ok(evaluation)
     }
 
-    /// Whether it likely takes less time than a hand-over between threads does: it reads a few
-    /// recent hours of one metric of a few servers, and has no costly regular expression.
+    /// Whether it is worth a [trial](Budget::trial): it reads a few recent hours, and has no costly
+    /// regular expression.
     pub fn is_small(&self, now: Timestamp) -> bool {
         let [selector] = &self.selection.selectors[..] else { return false };
         let is_cheap = |matcher: &Matcher| {
             matches!(matcher.operator(), Operator::Equal | Operator::NotEqual)
-                || matcher.value().len() < 256 && !matcher.value().contains(['{', '\\', '['])
+                || crate::matchers::is_cheap(matcher.value())
         };
-        self.selects_one_metric()
-            && selector
-                .values_of(INSTANCE_LABEL)
-                .is_some_and(|servers| servers.len() <= SMALL_SERVERS_MAX)
+        !matches!(self.source, Source::Views(_))
             && selector.0.iter().all(is_cheap)
             && self.selection.range.from.0 > now.0 - 2 * DAY_MS
             && self.cost_of_series().is_ok_and(|cost| cost <= SMALL_COST_MAX)
@@ -229,7 +237,7 @@ impl Source {
         match self {
             Self::Latest { instants, .. } => instants.steps,
             Self::Window(window, _) => window.ends.steps,
-            Self::Samples | Self::Names => 0,
+            Self::Samples | Self::Names | Self::Views(_) => 0,
         }
     }
 }

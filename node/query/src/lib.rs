@@ -29,11 +29,12 @@ mod stage;
 mod storage;
 mod task;
 mod threads;
+pub mod views;
 mod window;
 mod worker;
 
 pub use answer::{Answer, Notes, Series, Value};
-pub use budget::{BRIEF, Budget, TIMEOUT_MAX};
+pub use budget::{Budget, TIMEOUT_MAX};
 pub use error::QueryError;
 pub use fingerprint::{Bucket, Buckets, Fingerprint};
 pub use fragment::{Evaluation, Fragment, Partial, Work};

@@ -12,16 +12,19 @@ const RECENT_MAX: usize = 256;
 
 static RECENT: Mutex<VecDeque<Matcher>> = Mutex::new(VecDeque::new());
 
+/// Whether `pattern` is sure to be small. Counted repetitions and Unicode classes can compile to
+/// megabytes.
+pub(crate) fn is_cheap(pattern: &str) -> bool {
+    pattern.len() < 256 && !["{", r"\p", r"\P"].iter().any(|part| pattern.contains(part))
+}
+
 /// Like [`Matcher::new`].
 pub(crate) fn matcher(
     label: &str,
     operator: Operator,
     value: &str,
 ) -> Result<Matcher, SelectorError> {
-    // Counted repetitions and Unicode classes can compile to megabytes.
-    let is_small =
-        value.len() < 256 && !["{", r"\p", r"\P"].iter().any(|part| value.contains(part));
-    if !is_small || matches!(operator, Operator::Equal | Operator::NotEqual) {
+    if !is_cheap(value) || matches!(operator, Operator::Equal | Operator::NotEqual) {
         return Matcher::new(label, operator, value);
     }
     let is_same = |known: &&Matcher| {

@@ -5,6 +5,7 @@
 
 use std::{ops::Range, ptr};
 
+use parking_lot::Mutex;
 use twinmon_model::{
     Attribute, AttributeRef, Column, Digest, MINUTE_MS, Sample, SeriesKey, SeriesSeed, Server,
     TimeRange, Timestamp,
@@ -24,6 +25,12 @@ use crate::{
 
 /// Room for a series is taken at once up to this size, so that it need not be moved as it grows.
 const RESERVED_SAMPLES_MAX: usize = 1 << 16;
+
+/// How many columns are kept for later queries. The page faults of a fresh one take as long as
+/// decoding into it does.
+const SPARE_COLUMNS_MAX: usize = 4;
+
+static SPARE_COLUMNS: Mutex<Vec<Column>> = Mutex::new(Vec::new());
 
 pub(crate) struct Worker<'a> {
     fragment: &'a Fragment,
@@ -62,6 +69,9 @@ impl<'a> Worker<'a> {
         };
         let compares = matches!(work, Work::Fingerprint | Work::ResultAndFingerprint);
         let room = fragment.samples_per_series_max().min(RESERVED_SAMPLES_MAX);
+        let mut column = SPARE_COLUMNS.lock().pop().unwrap_or_default();
+        column.times.reserve_exact(room);
+        column.values.reserve_exact(room);
         let mut range = fragment.selection.range;
         if work == Work::Samples {
             // A later sample in the last minute replaces one that another copy has inside the range.
@@ -74,7 +84,7 @@ impl<'a> Worker<'a> {
             meter: Meter::new(budget),
             sink,
             fingerprint: compares.then(Fingerprint::default),
-            column: Column { times: Vec::with_capacity(room), values: Vec::with_capacity(room) },
+            column,
             points: Points::default(),
             attribute_hash: 0,
             attribute: None,
@@ -172,7 +182,7 @@ impl<'a> Worker<'a> {
                 window.evaluate(column, arguments, points, meter)?
             }
             Source::Names => points.fill(0..1, |_| 1.0),
-            Source::Samples => return Ok(false),
+            Source::Samples | Source::Views(_) => return Ok(false),
         }
         for (stage, arguments) in &fragment.stages {
             stage.apply(points, arguments, column, meter)?;
@@ -181,6 +191,13 @@ impl<'a> Worker<'a> {
     }
 
     pub fn finish(mut self, evaluation: &mut Evaluation) -> Result<()> {
+        let room = self.column.times.capacity().max(self.column.values.capacity());
+        let mut spare = SPARE_COLUMNS.lock();
+        if spare.len() < SPARE_COLUMNS_MAX && room <= RESERVED_SAMPLES_MAX {
+            self.column.clear();
+            spare.push(self.column);
+        }
+        drop(spare);
         let mut partial = Partial::default();
         match self.sink {
             Sink::Nothing => {}

@@ -70,7 +70,12 @@ async fn write_each(
     selection: Selection,
     mut write: impl FnMut(&Series) -> io::Result<()>,
 ) -> anyhow::Result<()> {
-    let mut pages = client.read(selection);
+    let querier = twinmon_gateway::Querier::new(client.clone());
+    let stored = querier.export_views(selection, |series| write(series).context(UNWRITABLE)).await?;
+    if stored.selectors.is_empty() {
+        return Ok(());
+    }
+    let mut pages = client.read(stored);
     while let Some(page) = pages.try_next().await.context("the export is incomplete")? {
         page.iter().try_for_each(&mut write).context(UNWRITABLE)?;
     }

@@ -81,9 +81,15 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     let is_spelled = query == LabelQuery::Attributes;
 
     let client = scope.access.connect(Role::Read)?;
-    let labels = client.labels(selection, query).await;
+    let look_up = async {
+        let mut found = client.labels(selection.clone(), query.clone()).await?.complete()?;
+        let querier = twinmon_gateway::Querier::new(client.clone());
+        querier.add_view_labels((&selection, &query), &mut found, Default::default()).await?;
+        anyhow::Ok(found)
+    };
+    let found = look_up.await;
     client.close().await;
-    let found = labels?.complete()?;
+    let found = found?;
     let mut out = BufWriter::new(io::stdout().lock());
     if scope.json {
         writeln!(out, "{}", serde_json::to_string(&found)?)?;
@@ -96,7 +102,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 }
 
 /// `name` on one line, with nothing in it that a terminal would obey.
-fn printable(name: &str, is_spelled: bool) -> String {
+pub fn printable(name: &str, is_spelled: bool) -> String {
     let mut line = String::with_capacity(name.len());
     for character in name.chars() {
         match character.is_control() || (character == '\\' && !is_spelled) {

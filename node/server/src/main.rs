@@ -9,6 +9,7 @@ mod list;
 mod query;
 mod retention;
 mod serve;
+mod view;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
@@ -37,6 +38,8 @@ enum Command {
     /// List servers, attributes, label names or label values
     #[command(subcommand)]
     List(list::Command),
+    /// Keep and inspect views: live roll-ups of servers
+    View(view::Args),
     /// Show or set how long samples are kept
     Retention(retention::Args),
     /// Copy a running node or cluster into a folder
@@ -54,6 +57,7 @@ impl Command {
             Self::Query(args) => query::run(args).await,
             Self::Export(args) => export::run(args).await,
             Self::List(command) => list::run(command).await,
+            Self::View(args) => view::run(args).await,
             Self::Retention(args) => retention::run(args).await,
             Self::Backup(args) => backup::run(args).await,
             Self::Restore(args) => backup::restore::run(&args),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use twinmon_model::{AttributeRef, Column, Sample, Selection, Server, TimeRange};
-use twinmon_query::{BRIEF, Budget, Page, QueryError, Reader, Storage, Task, contain, run};
+use twinmon_query::{Budget, Page, QueryError, Reader, Storage, Task, contain, run};
 use twinmon_store::Store;
 use twinmon_wire::{CallError, FRAME_BYTES_MAX, call::Evaluate};
 
@@ -18,11 +18,11 @@ impl Service {
         let store = self.store.clone();
         let serve = move |budget: &Budget| {
             let place = (&known.topology, pair);
-            Task::serve(&call.task, &Stored(&*store), place, EVALUATION_BYTES_MAX, budget)
+            Task::serve(&call.task, &Stored((&*store, budget)), place, EVALUATION_BYTES_MAX, budget)
         };
         if call.is_small {
             // Tried here, but so briefly that a wrong guess cannot hold up writes.
-            let brief = Budget::new(BRIEF);
+            let brief = Budget::trial();
             match contain(|| serve(&brief)) {
                 Ok(outcome) if !brief.remaining().is_zero() => return Ok(outcome),
                 _ => {}
@@ -39,7 +39,7 @@ impl Service {
 /// Makes a part of the store the like part of the engine's storage.
 struct Stored<T>(T);
 
-impl Storage for Stored<&Store> {
+impl Storage for Stored<(&Store, &Budget)> {
     fn scan(
         &self,
         selection: &Selection,
@@ -47,7 +47,11 @@ impl Storage for Stored<&Store> {
         series_max: usize,
         visit: &mut dyn FnMut(&dyn Page) -> Result<(), QueryError>,
     ) -> Result<Vec<String>, QueryError> {
-        let mut scan = self.0.scan(selection, keep, None);
+        let (store, budget) = self.0;
+        if budget.is_trial() && !store.is_quick_to_scan(selection) {
+            return Err(QueryError::Busy("this one has many names to look at".into()));
+        }
+        let mut scan = store.scan(selection, keep, None);
         while let Some(page) = scan.next_page(series_max) {
             visit(&Stored(page))?;
         }

@@ -9,6 +9,7 @@ mod pages;
 mod records;
 mod routing;
 mod service;
+mod views;
 mod workers;
 
 pub use records::Known;

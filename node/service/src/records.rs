@@ -103,8 +103,10 @@ impl Service {
         self.workers
             .run(move |store| {
                 let _turn = turn;
-                let after = Known::new(before.records.iter().chain(&news).cloned().collect())?;
+                Known::new(before.records.with(&news))?;
                 store.apply_records(news).map_err(refusal)?;
+                // From the store's, so that the node holds each record once.
+                let after = Known::new(store.records())?;
                 known.send_replace(Arc::new(after));
                 Ok(())
             })

@@ -35,6 +35,7 @@ pub struct Service {
     pub(crate) metrics: Metrics,
     pub(crate) identity: Mutex<Vec<PathBuf>>,
     pub(crate) healer: crate::healing::Healer,
+    pub(crate) roll_ups: Mutex<crate::views::RollUps>,
     missed: Mutex<Option<Missed>>,
     started: Instant,
 }
@@ -79,6 +80,7 @@ impl Service {
             metrics,
             identity,
             healer: Default::default(),
+            roll_ups: Default::default(),
             missed,
             started,
         }))
@@ -161,7 +163,8 @@ impl Service {
                 Reply::ReadSegment(self.workers.run(read).await?)
             }
             Request::GetIdentity(_) => Reply::GetIdentity(self.identity()?),
-            Request::Evaluate(call) => Reply::Evaluate(self.evaluate(call).await?.into()),
+            Request::Evaluate(call) => Reply::Evaluate(self.recall_or_evaluate(call).await?),
+            Request::GetViews(call) => Reply::GetViews(self.views(call).await?),
             Request::SwapRings(swap) => Reply::SwapRings(self.swap_rings(swap).await?),
             Request::GetOutline(call) => Reply::GetOutline(self.outline(call).await?),
             Request::GetDigests(call) => Reply::GetDigests(self.digests(call).await?),

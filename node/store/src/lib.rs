@@ -18,6 +18,7 @@ mod mapping;
 mod open;
 mod read;
 mod recover;
+mod sealed;
 mod segment;
 mod shelf;
 mod status;

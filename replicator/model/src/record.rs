@@ -1,6 +1,6 @@
 //! Records: small pieces of configuration that every node keeps. The last writer wins.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +17,9 @@ pub struct Record {
     pub value: Option<String>,
 }
 
-/// The newest known version of each record.
+/// The newest known version of each record. Clones share the records themselves.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Records(BTreeMap<String, Record>);
+pub struct Records(BTreeMap<String, Arc<Record>>);
 
 impl Records {
     /// A version of `key` that wins over everything here. It is not yet applied.
@@ -43,7 +43,7 @@ impl Records {
     pub fn apply(&mut self, record: Record) -> bool {
         let news = self.is_news(&record);
         if news {
-            self.0.insert(record.key.clone(), record);
+            self.0.insert(record.key.clone(), Arc::new(record));
         }
         news
     }
@@ -55,13 +55,20 @@ impl Records {
 
     /// The records whose keys start with `prefix`, in order, tombstones included.
     pub fn under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Record> {
-        let from = self.0.range(prefix.to_owned()..).map(|(_, record)| record);
+        let from = self.0.range(prefix.to_owned()..).map(|(_, record)| &**record);
         from.take_while(move |record| record.key.starts_with(prefix))
     }
 
     /// Every record in the order of the keys, tombstones included.
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
-        self.0.values()
+        self.0.values().map(|record| &**record)
+    }
+
+    /// These records with `news` applied.
+    pub fn with<'a>(&self, news: impl IntoIterator<Item = &'a Record>) -> Self {
+        let mut all = self.clone();
+        news.into_iter().for_each(|record| _ = all.apply(record.clone()));
+        all
     }
 }
 

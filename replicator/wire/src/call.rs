@@ -101,6 +101,7 @@ calls! {
     CatchUp -> (), Some(Role::Read);
     GetCredential -> Vec<Record>, Some(Role::Node);
     GetTime -> Timestamp, None;
+    GetViews -> Views, Some(Role::Read);
 }
 
 /// Asks for a sign of life, which a node gives at once however busy its store is.
@@ -263,6 +264,8 @@ pub struct Evaluate {
     pub task: Bytes,
     /// Whether it is likely done sooner than a query thread wakes.
     pub is_small: bool,
+    /// If the outcome is worth keeping until its samples change, the instants that it reads.
+    pub remembered_range: Option<TimeRange>,
     /// When to give up.
     pub timeout_ms: u64,
     /// The topology by which the node was chosen.
@@ -277,4 +280,19 @@ pub struct SwapRings {
     pub parent: TopologyVersion,
     /// The new layout, and what goes with it.
     pub records: Vec<Record>,
+}
+
+/// Asks for the views whose names pass these matchers on the label `view`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetViews(pub twinmon_model::Selector);
+
+/// Some views, and what bounds their minutes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Views {
+    /// Their records in order, tombstones included.
+    pub records: Vec<Record>,
+    /// What the node's clock shows.
+    pub now: Timestamp,
+    /// How long samples are kept.
+    pub retention: Duration,
 }

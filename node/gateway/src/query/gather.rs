@@ -318,6 +318,7 @@ impl Round<'_> {
         Ok(Evaluate {
             task: task.encode()?.into(),
             is_small,
+            remembered_range: self.fragment.remembered_range(),
             timeout_ms,
             routed_by: self.topology.version(),
         })

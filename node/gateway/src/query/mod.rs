@@ -6,6 +6,7 @@ pub(crate) mod json;
 mod parameters;
 mod reply;
 mod status;
+pub(crate) mod views;
 
 use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
@@ -15,7 +16,7 @@ use twinmon_client::{Client, ReadError};
 use twinmon_model::{LabelQuery, Selection, format_duration};
 use twinmon_query::{Answer, Budget, Census, Fragment, Plan, Query, QueryError, TIMEOUT_MAX};
 
-use self::gather::{Gathered, gather};
+use self::gather::Gathered;
 
 /// How many queries a [`Querier`] works on at once.
 const RUNNING_MAX: usize = 32;
@@ -99,7 +100,8 @@ impl Querier {
         let budget = Budget::new(options.timeout);
         let look_up = async {
             let unavailable = |error: ReadError| QueryError::Unavailable(error.to_string());
-            let labels = self.client.labels(selection, wanted).await.map_err(unavailable)?;
+            let labels = self.client.labels(selection.clone(), wanted.clone()).await;
+            let mut labels = labels.map_err(unavailable)?;
             let warn = |error| match error {
                 ReadError::Pair { pair, cause } if options.partial => {
                     Ok(partial_warning(&pair, &cause))
@@ -107,7 +109,13 @@ impl Querier {
                 ReadError::Pair { pair, cause } => Err(unreachable_pair(&pair, &cause)),
                 error => Err(unavailable(error)),
             };
-            let warnings = labels.missing.into_iter().map(warn).collect::<Result<_, _>>()?;
+            let mut warnings: Vec<_> =
+                labels.missing.into_iter().map(warn).collect::<Result<_, _>>()?;
+            if selection.selectors.iter().any(|selector| selector.0.is_empty()) {
+                self.advertise_views(&wanted, &mut labels.found, &budget).await?;
+            }
+            let look_up = (&selection, &wanted);
+            warnings.extend(self.add_view_labels(look_up, &mut labels.found, options).await?);
             Ok((labels.found.into_iter().collect(), warnings))
         };
         self.in_turn(&"a look-up of labels", &budget, look_up).await
@@ -157,7 +165,7 @@ impl Querier {
         options: QueryOptions,
         budget: &Arc<Budget>,
     ) -> Result<Answered, QueryError> {
-        let gather = |fragment| gather(&self.client, Arc::new(fragment), options.partial, budget);
+        let gather = |fragment| self.gather_with_views(fragment, options.partial, budget);
         let all: Vec<Gathered> =
             stream::iter(fragments).map(gather).buffered(FRAGMENTS_AT_ONCE).try_collect().await?;
         let bytes = all.iter().map(|one| one.bytes).sum::<usize>();

@@ -33,7 +33,7 @@ impl RecordStore {
         let listed: Records =
             entries.filter_map(|(_, json)| serde_json::from_slice(&json).ok()).collect();
         let spared: Records = read_spare(spare).into_iter().flatten().collect();
-        let all: Records = listed.iter().chain(spared.iter()).cloned().collect();
+        let all = listed.with(spared.iter());
         let store = Self { spare: spare.into(), records: all.clone().into(), changing: ().into() };
         if listed != spared
             && let Err(error) = store.persist(catalogue, &all, all.iter())
@@ -54,7 +54,7 @@ impl RecordStore {
         if news.iter().next().is_none() {
             return Ok(false);
         }
-        let all: Records = self.with(|known| known.iter().chain(news.iter()).cloned().collect());
+        let all = self.with(|known| known.with(news.iter()));
         self.persist(catalogue, &all, news.iter())?;
         *self.records.write() = all;
         Ok(true)
