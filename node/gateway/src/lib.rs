@@ -25,7 +25,11 @@ use crate::{
     metrics::Metrics,
     trust::{Trust, is_loopback},
 };
-pub use crate::{graphite::Graphite, ingest::WRITE_BYTES_MAX, trust::CheckToken};
+pub use crate::{
+    graphite::{Graphite, Network},
+    ingest::WRITE_BYTES_MAX,
+    trust::CheckToken,
+};
 pub use crate::query::views::{Applied, ApplyOptions, Listed, MemberOptions, Shown};
 pub use crate::query::{Answered, Querier, QueryOptions, json::answer_json};
 
@@ -99,8 +103,8 @@ pub enum ServeError {
     NeedsTls(SocketAddr),
     /// Anyone who reached it could write.
     #[error(
-        "Graphite has no credential, so it is taken on loopback only, not on {0}; from elsewhere, \
-         use a tunnel, or POST to /api/v1/import/graphite"
+        "Graphite has no credential, so it is taken on loopback only, not on {0}; name the \
+         senders' networks with --graphite-from, or POST to /api/v1/import/graphite"
     )]
     GraphiteOffLoopback(SocketAddr),
     /// The proxy's address cannot be read.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,7 +13,7 @@ use axum::{
     response::IntoResponse,
 };
 use parking_lot::Mutex;
-use prometheus::{IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 use twinmon_model::{Reason, Receipt};
 
 use crate::{Gateway, failure::Failure};
@@ -25,6 +26,7 @@ pub(crate) struct Metrics {
     requests: IntCounterVec,
     kept: IntCounterVec,
     refused: IntCounterVec,
+    strangers: IntCounter,
     logged: Mutex<BTreeMap<(&'static str, Reason), Instant>>,
 }
 
@@ -34,7 +36,13 @@ impl Metrics {
             let counter = IntCounterVec::new(Opts::new(name, help), labels)?;
             registry.register(Box::new(counter.clone())).map(|()| counter)
         };
+        let strangers = IntCounter::new(
+            "twinmon_graphite_strangers_total",
+            "Graphite connections and datagrams from outside the senders' networks.",
+        )?;
+        registry.register(Box::new(strangers.clone()))?;
         Ok(Self {
+            strangers,
             requests: counter(
                 "twinmon_http_requests_total",
                 "HTTP requests answered.",
@@ -57,6 +65,14 @@ impl Metrics {
 
     pub(crate) fn count_request(&self, route: &str, status: StatusCode) {
         self.requests.with_label_values(&[route, status.as_str()]).inc();
+    }
+
+    pub(crate) fn count_stranger(&self, sender: IpAddr) {
+        self.strangers.inc();
+        // Ever more rarely, so that no stranger can fill the log.
+        if self.strangers.get().is_power_of_two() {
+            tracing::warn!("graphite: refused {sender}, which no --graphite-from covers");
+        }
     }
 
     pub(crate) fn count_samples(&self, format: &'static str, receipt: &Receipt) {

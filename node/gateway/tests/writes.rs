@@ -328,3 +328,32 @@ async fn a_slow_sender_holds_up_nobody_and_is_answered_at_shutdown() -> Result {
     assert_eq!(*gateway.node.samples.lock(), ["/quick 1", "/slow 2"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn graphite_is_taken_from_the_named_networks_only() -> Result<()> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let senders = ["127.0.1.0/24".parse()?];
+    let graphite = twinmon_gateway::Graphite::bind("127.0.0.1:0".parse()?, &senders, None).await?;
+    let address = graphite.address()?;
+    let gateway = Running::start(|config| config.graphite = Some(graphite)).await?;
+    for (name, from) in [("local", "127.0.0.1:0"), ("near", "127.0.2.7:0"), ("ok", "127.0.1.7:0")] {
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.bind(from.parse()?)?;
+        let mut stream = socket.connect(address).await?;
+        // Longer than a connection's first buffer. A stranger's connection may be reset.
+        let line = format!("tcp;host={name}{} 1\n", " ".repeat(100_000));
+        let _ = (stream.write_all(line.as_bytes()).await, stream.shutdown().await);
+        let _ = stream.read_to_end(&mut Vec::new()).await;
+        let socket = tokio::net::UdpSocket::bind(from).await?;
+        socket.send_to(format!("udp;host={name} 2").as_bytes(), address).await?;
+    }
+    let both = async {
+        while gateway.node.samples.lock().len() < 2 {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(30), both).await?;
+    assert_eq!(gateway.take(), ["ok/tcp 1", "ok/udp 2"]);
+    expect(gateway.get("/metrics"), 200, "twinmon_graphite_strangers_total 4\n").await.map(drop)
+}

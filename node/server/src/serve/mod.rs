@@ -48,9 +48,12 @@ pub struct Args {
     /// The address of a proxy in front. Loopback then needs a token too
     #[arg(long, value_name = "URL")]
     external_url: Option<String>,
-    /// Take Graphite plaintext here, over TCP and UDP. Loopback only, since it has no credential
+    /// Take Graphite plaintext here, over TCP and UDP. Off loopback it needs --graphite-from
     #[arg(long, value_name = "ADDR")]
     graphite: Option<SocketAddr>,
+    /// Take Graphite only from these networks, such as 10.1.0.0/16. It has no other credential
+    #[arg(long, value_name = "CIDR", requires = "graphite", value_delimiter = ',')]
+    graphite_from: Vec<twinmon_gateway::Network>,
     /// Which dotted part of a Graphite path names the server, from 1, where no tag does
     #[arg(long, value_name = "N", requires = "graphite")]
     graphite_server_part: Option<std::num::NonZeroUsize>,
@@ -119,7 +122,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn bind_graphite(args: &Args) -> anyhow::Result<Option<twinmon_gateway::Graphite>> {
     let Some(address) = args.graphite else { return Ok(None) };
-    let bound = twinmon_gateway::Graphite::bind(address, args.graphite_server_part).await;
+    let (senders, server_part) = (&args.graphite_from, args.graphite_server_part);
+    let bound = twinmon_gateway::Graphite::bind(address, senders, server_part).await;
     let graphite = bound.with_context(|| format!("cannot listen for Graphite on {address}"))?;
     tracing::info!("taking Graphite on {}", graphite.address()?);
     Ok(Some(graphite))
