@@ -8,6 +8,7 @@ mod listen;
 mod metadata;
 mod metrics;
 mod query;
+mod repoll;
 mod routes;
 mod trust;
 mod write;

@@ -17,6 +17,8 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
+use crate::repoll::repoll;
+
 const CONNECTIONS_MAX: usize = 16_384;
 /// The most bytes in a request's line and headers, and in a connection's read buffer.
 const HEAD_BYTES_MAX: usize = 128 << 10;
@@ -103,7 +105,7 @@ async fn speak_http(
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
     );
     tokio::select! {
-        _ = &mut connection => {}
+        _ = repoll(&mut connection) => {}
         _ = stopping.changed() => {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;

@@ -9,6 +9,7 @@ mod pages;
 mod records;
 mod routing;
 mod service;
+mod shortcut;
 mod views;
 mod workers;
 

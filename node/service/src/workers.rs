@@ -7,7 +7,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
@@ -21,7 +21,7 @@ use twinmon_model::{Batch, Receipt};
 use twinmon_store::{Store, StoreError};
 use twinmon_wire::CallError;
 
-use crate::{metrics::Metrics, service::refusal};
+use crate::{metrics::Metrics, service::refusal, shortcut::Shortcut};
 
 /// The most bytes of batches that wait for one writer thread. A larger batch waits alone.
 const QUEUE_BYTES_MAX: usize = 128 << 20;
@@ -45,6 +45,7 @@ struct Threads {
     /// Reports of the present, which must not wait behind an import.
     live: Queue,
     bulk: Queue,
+    shortcut: Mutex<Shortcut>,
     reads: Arc<Semaphore>,
     running: Mutex<Option<Running>>,
 }
@@ -100,11 +101,17 @@ impl Workers {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let reads = Arc::new(Semaphore::new(READS_PER_CORE * cores));
         let running = Mutex::new(Some((stop, handles)));
-        Ok(Self { store: store.clone(), threads: Some(Threads { live, bulk, reads, running }) })
+        Ok(Self {
+            store: store.clone(),
+            threads: Some(Threads { live, bulk, shortcut: Mutex::default(), reads, running }),
+        })
     }
 
     pub(crate) async fn write(&self, batch: Arc<Batch>) -> Result<Receipt, CallError> {
         let Some(threads) = &self.threads else { return self.store.write(&batch).map_err(refusal) };
+        if let Some(outcome) = threads.write_here(&self.store, &batch) {
+            return outcome.map_err(refusal);
+        }
         let queue = if self.store.is_bulk(&batch) { &threads.bulk } else { &threads.live };
         let size_bytes = (batch.size_bytes() + WRITE_OVERHEAD_BYTES).min(QUEUE_BYTES_MAX);
         let place = find_room(&queue.room, size_bytes, "writes").await?;
@@ -165,6 +172,24 @@ impl Drop for Workers {
     }
 }
 
+impl Threads {
+    /// Applies `batch` on the caller's thread, if that is quick and both writers are idle.
+    fn write_here(&self, store: &Store, batch: &Batch) -> Option<Result<Receipt, StoreError>> {
+        // With all their room taken, the writer threads cannot get to the store's lock first.
+        let _live_room = self.live.room.try_acquire_many(QUEUE_BYTES_MAX as u32).ok()?;
+        let _bulk_room = self.bulk.room.try_acquire_many(QUEUE_BYTES_MAX as u32).ok()?;
+        // Held so that stopping waits for this write.
+        let writes = self.live.writes.read();
+        let (mut shortcut, start) = (self.shortcut.lock(), Instant::now());
+        if writes.is_none() || !shortcut.admits(store, batch, start) {
+            return None;
+        }
+        let outcome = abort_on_panic(|| store.write(batch));
+        shortcut.note(start, Instant::now());
+        Some(outcome)
+    }
+}
+
 impl Queue {
     fn start(name: &str, store: &Arc<Store>) -> io::Result<(Self, JoinHandle<()>)> {
         let (writes, queued) = channel::unbounded::<Write>();
@@ -207,12 +232,13 @@ fn repeat(name: &str, chore: Chore, store: &Store, stop: &Receiver<()>, failures
     }
 }
 
-/// Starts a thread whose panic ends the process. It may have left the store's memory half changed,
-/// whereas the files are sound at every instant and the twin carries on meanwhile.
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    thread::Builder::new().name(name.to_owned()).spawn(|| {
-        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).is_err() {
-            std::process::abort();
-        }
-    })
+    thread::Builder::new().name(name.to_owned()).spawn(|| abort_on_panic(work))
+}
+
+/// A panic may have left the store's memory half changed, whereas the files are sound at every
+/// instant and the twin carries on meanwhile.
+fn abort_on_panic<T>(work: impl FnOnce() -> T) -> T {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work))
+        .unwrap_or_else(|_| std::process::abort())
 }
