@@ -334,3 +334,28 @@ async fn a_request_for_too_many_digests_is_refused() {
         assert!(matches!(twins.client.ask("p-a", call).await, Err(CallError::Invalid(_))));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_is_not_counted_as_a_conflict_between_senders() {
+    let (twins, low) = (Twins::new(), grid(1, 1, NOW - 10..NOW - 5));
+    let mut other = low.clone();
+    other.values_mut().for_each(|sample| sample.value += 1.0);
+    twins.give(0, &low);
+    twins.give(1, &other);
+    let registries = twins.nodes.each_ref().map(|node| {
+        let registry = prometheus::Registry::new();
+        node.register_metrics(&registry).map(|()| registry).unwrap()
+    });
+    let conflicts = || {
+        let families = registries.iter().flat_map(prometheus::Registry::gather);
+        let counters = families.filter(|it| it.name() == "twinmon_samples_conflicting_total");
+        Vec::from_iter(counters.map(|it| it.get_metric()[0].get_counter().get_value()))
+    };
+    assert_eq!(twins.run_all(Mode::Repair).await.repaired.iter().sum::<u64>(), 5);
+    assert_eq!(conflicts(), [0.0; 2]);
+
+    let (mut builder, attribute) = (BatchBuilder::default(), Attribute::new("a0", []).unwrap());
+    builder.sample(&server(0), attribute.view(), Minute(NOW - 10).start(), -1.0);
+    twins.client.write(builder.finish()).await.unwrap();
+    assert_eq!(conflicts(), [1.0; 2]);
+}
