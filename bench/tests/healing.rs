@@ -222,6 +222,44 @@ fn a_replaced_twin_is_refilled_and_the_old_directory_cannot_come_back() -> Resul
 }
 
 #[test]
+fn a_silent_node_is_not_replaced_while_its_twin_is_known_to_be_incomplete() -> Result<()> {
+    let (mut cluster, fleet) = (Cluster::pairs(1)?, past_fleet(3, 5, 20)?);
+    native_series(&cluster.client()?, fleet.all_series())?;
+    // The ordinary case: the cluster is seconds old, and the twin has restarted since the loss.
+    cluster.nodes[1].process.kill()?;
+    cluster.nodes[0].process.kill()?;
+    cluster.nodes[0].start()?;
+    let out = cluster.directory().join("new");
+    cluster.run(&["cluster", "replace", "p1-b", "--out", text(&out)?])?;
+
+    cluster.nodes[0].process.kill()?;
+    let mut new = Node::new(&out.join("p1-b"))?;
+    new.start()?;
+    let replace_full = ["cluster", "replace", "p1-a", "--out", text(&out)?];
+    require_refusal(&cluster, &replace_full, "p1-b has not caught up since it was issued empty")?;
+
+    cluster.nodes[0].start()?;
+    cluster.run(&["cluster", "wait", "p1-b"])?;
+    cluster.nodes[0].process.kill()?;
+    new.process.kill()?;
+    new.start()?;
+    cluster.run(&replace_full)?;
+    require_all(&cluster.client()?, &fleet)
+}
+
+#[test]
+fn a_twin_that_was_disabled_is_relied_on_only_when_told_to() -> Result<()> {
+    let mut cluster = quiet_pair()?;
+    cluster.run(&["cluster", "disable", "p1-b"])?;
+    cluster.nodes[0].process.kill()?;
+    cluster.run(&["cluster", "enable", "p1-b"])?;
+    let out = cluster.directory().join("new");
+    let replace = ["cluster", "replace", "p1-a", "--out", text(&out)?, "--twin-incomplete"];
+    require_refusal(&cluster, &replace[..5], "since it was disabled")?;
+    cluster.run(&replace).map(drop)
+}
+
+#[test]
 fn a_running_single_node_gains_a_twin_and_keeps_its_data_and_access_files() -> Result<()> {
     let (mut cluster, fleet) = (Cluster::single()?, past_fleet(3, 10, 40)?);
     let (client, mut reporter) = (cluster.client()?, fleet.reporter());

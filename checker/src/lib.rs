@@ -23,7 +23,7 @@ pub use report::{PairReport, Report, Verdict};
 pub use twinmon_client::call::{Progress, Servers};
 use twinmon_client::{CallError, Client};
 use twinmon_model::{Clock, Minute, TimeRange, Timestamp};
-pub use wait::{catch_up, wait_until_caught_up};
+pub use wait::{catch_up, catch_up_while, wait_until_caught_up};
 
 /// How long after a minute's end its reports may still be on their way.
 pub const IN_FLIGHT: Duration = Duration::from_secs(120);

@@ -8,7 +8,7 @@ use twinmon_client::{
     Call, CallError,
     call::{GetOutline, Level, Outline, Progress, STEPS_MAX},
 };
-use twinmon_model::{DAY_MINUTES, Minute, TimeRange, Timestamp};
+use twinmon_model::{DAY_MINUTES, Minute, TimeRange, Timestamp, WINDOW};
 
 use crate::{
     Checker, Comparison, IN_FLIGHT, Job, Mode,
@@ -16,8 +16,6 @@ use crate::{
 };
 
 pub(crate) const HOUR_MINUTES: u32 = 60;
-/// A day that ended longer ago than this keeps one digest for each server, and not one an hour.
-const WINDOW: Duration = Duration::from_secs(2 * 24 * 3600);
 /// No node takes a sample that is this far ahead of its clock.
 const AHEAD_MAX: Duration = Duration::from_secs(2 * 3600);
 /// No step works for longer. More time than this has passed because the process was stopped or its

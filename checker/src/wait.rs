@@ -21,9 +21,20 @@ pub async fn catch_up(client: &Client, node: &str) -> Result<(), CallError> {
 /// Repeats [`catch_up`] for as long as it fails for a reason that can pass, such as a twin that is
 /// down.
 pub async fn wait_until_caught_up(client: &Client, node: &str) -> Result<(), CallError> {
+    catch_up_while(client, node, async |_| true).await
+}
+
+/// Like [`wait_until_caught_up`], but it gives up unless `goes_on` after each such failure.
+pub async fn catch_up_while(
+    client: &Client,
+    node: &str,
+    mut goes_on: impl AsyncFnMut(CallError) -> bool,
+) -> Result<(), CallError> {
     loop {
         match catch_up(client, node).await {
-            Err(error) if error.is_retryable() => sleep(RETRY_PAUSE).await,
+            Err(error) if error.is_retryable() && goes_on(error.clone()).await => {
+                sleep(RETRY_PAUSE).await;
+            }
             outcome => return outcome,
         }
     }

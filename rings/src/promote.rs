@@ -73,11 +73,25 @@ impl Rings {
                 owed.push(handover);
             }
         }
+        if stage == Some(Stage::Switched) {
+            self.require_unchanged(&parent).await?;
+        }
         let proposal = parent.propose(|layout| {
             layout.stage = stage;
             layout.owed.extend(owed);
         });
         self.commit(&proposal).await
+    }
+
+    /// Requires that no node has met a newer topology since `parent`. A node that was replaced
+    /// between its twin's hand-over and its own has handed over from an empty disk, and the node
+    /// that decides may not have heard of that.
+    pub(crate) async fn require_unchanged(&self, parent: &Parent) -> Result<(), RingError> {
+        let check = |topology: &Topology| match topology.version() == parent.topology.version() {
+            true => Ok(()),
+            false => Err(RingError::Raced),
+        };
+        self.agree(|_| false, check).await.map(drop)
     }
 
     /// Goes back from closing to copying, so that writes no longer depend on the new pairs.

@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use tokio::time::{Instant, sleep};
 use twinmon_client::call::{GetRetention, GetTopology};
-use twinmon_model::{Handover, Member, Pair, PairState, Stage, Timestamp, Topology};
+use twinmon_model::{Handover, Member, Pair, PairState, Stage, Timestamp, Topology, WINDOW};
 
 use crate::{
     RingError, Rings,
@@ -13,8 +13,6 @@ use crate::{
     promote::is_enabled,
 };
 
-/// A new ring is promoted once it has applied for this long: a full window.
-const WINDOW: Duration = Duration::from_secs(2 * 24 * 3600);
 const LOOK_INTERVAL: Duration = Duration::from_secs(10);
 /// A promotion that has stayed at one stage for this long may have lost its command.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
@@ -114,6 +112,7 @@ impl Rings {
         if let Some(due) = left.take_if(|left| is_enabled(&parent.topology, &left.node)) {
             repaired += self.hand_over(&parent.topology, &due).await?;
         }
+        self.require_unchanged(&parent).await?;
         let proposal = parent.propose(|layout| {
             layout.owed.retain(|one| one != handover);
             layout.owed.extend(left);

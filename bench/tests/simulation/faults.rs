@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use tokio::time::{advance, timeout};
 use twinmon_checker::wait_until_caught_up;
 use twinmon_client::{
     Client,
     call::{GetTopology, PutRecords},
 };
-use twinmon_model::{Clock, DAY_MS, HOUR_MS, Member, Record};
+use twinmon_model::{Arrears, Clock, DAY_MS, HOUR_MS, Member, Record};
 use twinmon_service::Service;
 
 use crate::{
@@ -74,6 +74,28 @@ pub async fn suspended_healer(world: &Arc<World>) -> Result<()> {
         leap(world, 60).await;
         timeout(PATIENCE, wait_until_caught_up(&world.client(DESK), "p1-a")).await??;
     }
+    Ok(())
+}
+
+/// A node returns from an outage, and knows what it owes even after a restart without its twin.
+pub async fn long_outage(world: &Arc<World>) -> Result<()> {
+    let is_behind = || -> Result<bool> {
+        let (node, _) = world.running("p1-b").context("p1-b runs")?;
+        Ok(Arrears::of("p1-b", &node.known().records).is_some())
+    };
+    world.crash("p1-b").await;
+    pause(60_000..61_000).await;
+    world.network.stall_healing(Some("p1-b"));
+    world.start("p1-b")?;
+    pause(3000..4000).await;
+    world.crash("p1-a").await;
+    world.crash("p1-b").await;
+    world.start("p1-b")?;
+    ensure!(is_behind()?, "the outage is not on record");
+    world.start("p1-a")?;
+    world.network.stall_healing(None);
+    pause(20_000..21_000).await;
+    ensure!(!is_behind()?, "the outage is still on record");
     Ok(())
 }
 

@@ -55,6 +55,11 @@ fn healing_goes_on_promptly_after_a_suspension() -> Result<()> {
 }
 
 #[test]
+fn a_long_outage_is_on_record_until_the_node_has_caught_up() -> Result<()> {
+    simulate(1, None, faults::long_outage).map(drop)
+}
+
+#[test]
 fn a_seed_decides_the_whole_run() -> Result<()> {
     assert_eq!(simulate(7, None, twins)?, simulate(7, None, twins)?);
     Ok(())

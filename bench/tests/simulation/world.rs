@@ -168,7 +168,7 @@ impl World {
         store.apply_records(seed)?;
         let (service, alive) = (Service::inline(name, store)?, watch::Sender::new(()));
         let port = Arc::new(Port::new(self, name, Some(alive.subscribe())));
-        let client = Client::new(port.clone(), vec![name.into()]);
+        let client = Client::with_clock(port.clone(), vec![name.into()], clock.clone());
         let (mut tasks, store) = (JoinSet::new(), service.store().clone());
         tasks.spawn(self.watched(service.clone().exchange_records(port).map(Ok)));
         let rings = Rings::new(client.clone(), clock.clone());
@@ -241,7 +241,7 @@ impl World {
 
     /// A client on `host`, whose access file names the nodes of this moment.
     pub fn client(self: &Arc<Self>, host: &str) -> Client {
-        Client::new(Arc::new(Port::new(self, host, None)), self.nodes())
+        Client::with_clock(Arc::new(Port::new(self, host, None)), self.nodes(), self.clock.clone())
     }
 
     pub fn minute(&self) -> Minute {

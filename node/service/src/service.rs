@@ -194,7 +194,7 @@ impl Service {
             uptime_seconds: self.started.elapsed().as_secs(),
             topology: self.known().topology.version(),
             missed: *self.missed.lock(),
-            healing: self.healer.status.lock().clone(),
+            healing: self.healing(),
             store,
         })
     }

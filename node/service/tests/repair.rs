@@ -16,14 +16,15 @@ use tempfile::TempDir;
 use twinmon_checker::{Checker, Comparison, Job, Mode, Options, Servers, Verdict, catch_up};
 use twinmon_client::Client;
 use twinmon_model::{
-    Attribute, Batch, BatchBuilder, Clock, Column, DAY_MINUTES, ManualClock, Minute, Receipt,
-    Sample, Selection, Selector, Server, TimeRange, Timestamp, Topology, TopologyVersion,
+    Absence, Arrears, Attribute, Batch, BatchBuilder, Clock, Column, DAY_MINUTES, ManualClock,
+    Member, Minute, Receipt, Sample, Selection, Selector, Server, TimeRange, Timestamp, Topology,
+    TopologyVersion,
 };
 use twinmon_service::Service;
 use twinmon_store::Store;
 use twinmon_wire::{
     CallError, Dial, Node, Reply, Request,
-    call::{GetDigests, GetStatus, Level, Missed, ReportMissed},
+    call::{GetDigests, GetStatus, Level, Missed, PutRecords, ReportMissed},
 };
 
 /// Noon, and 25 minutes.
@@ -320,6 +321,39 @@ async fn a_loss_is_forgotten_only_beside_a_sound_twin_and_a_new_twin_is_not_one(
             assert!(twins.held(side) == *if is_twin_new { &rest } else { &samples });
             assert_eq!(twins.nodes[side].store().damaged_ranges().len(), usize::from(is_twin_new));
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_twin_that_was_disabled_vouches_only_for_the_time_before() {
+    for (first, is_lost) in [(NOW - 100, false), (NOW + 10, true)] {
+        let twins = Twins::new();
+        let pass = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
+        let set_enabled = async |enabled| {
+            let known = twins.nodes[0].known();
+            let member = Member { enabled, ..known.topology.member("p-b").unwrap().clone() };
+            let put = PutRecords(vec![member.draft(&known.records, Timestamp(1))]);
+            twins.client.ask("p-a", put).await.unwrap();
+        };
+        let arrears = || Arrears::of("p-b", &twins.nodes[0].known().records);
+        let network = Arc::new(Network(twins.nodes.clone(), Arc::default(), 0));
+        tokio::spawn(twins.nodes[0].clone().exchange_records(network));
+        (0..2).for_each(|side| twins.give(side, &grid(2, 2, NOW - 100..NOW + 20)));
+        twins.heal();
+        pass(5).await;
+        set_enabled(false).await;
+        pass(5).await;
+        assert_eq!(arrears().unwrap().cause, Absence::Disabled);
+
+        let range = TimeRange::minutes(Minute(first), Minute(first + 10));
+        twins.nodes[0].store().note_loss("a segment", range).unwrap();
+        pass(20).await;
+        let losses = |side: usize| twins.nodes[side].store().damaged_ranges().len();
+        assert_eq!(losses(0), usize::from(is_lost));
+        twins.clocks.iter().for_each(|clock| clock.advance(Duration::from_secs(3600)));
+        set_enabled(true).await;
+        pass(200).await;
+        assert_eq!((arrears(), [0, 1].map(losses)), (None, [usize::from(is_lost); 2]));
     }
 }
 

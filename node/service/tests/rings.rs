@@ -34,6 +34,8 @@ struct Network(Arc<Mutex<Hosts>>);
 struct Hosts {
     nodes: BTreeMap<String, (Arc<Service>, Arc<ManualClock>, TempDir)>,
     down: BTreeSet<String>,
+    /// Happens just before the next repair from `old-b`.
+    mishap: Option<Box<dyn FnOnce() + Send>>,
 }
 
 struct Link(Network, String);
@@ -54,6 +56,10 @@ impl Node for Link {
     }
 
     async fn call(&self, request: Request) -> Result<Reply, CallError> {
+        if self.1 == "old-b" && matches!(request, Request::GetOutline(_)) {
+            let mishap = self.0.0.lock().unwrap().mishap.take();
+            mishap.into_iter().for_each(|mishap| mishap());
+        }
         self.reach().await?.call(request).await
     }
 }
@@ -121,14 +127,8 @@ impl Network {
         sleep(Duration::from_secs(100)).await;
     }
 
-    /// Writes a new series of every server, dated beyond the first minute of any ring.
     async fn write(&self, number: usize) -> Result<Receipt, WriteError> {
-        let (name, mut batch) = (format!("write{number}"), BatchBuilder::default());
-        let time = START.plus(Duration::from_secs(1800));
-        for server in (0..SERVERS).map(|at| Server::new(&format!("s{at}")).unwrap()) {
-            batch.sample(&server, Attribute::new(&name, []).unwrap().view(), time, 1.0);
-        }
-        self.client().write(batch.finish()).await
+        self.client().write(batch(number)).await
     }
 
     async fn count(&self) -> usize {
@@ -150,6 +150,16 @@ impl Network {
             outcome = rings.promote("new") => panic!("it ended first: {outcome:?}"),
         }
     }
+}
+
+/// A new series of every server, dated beyond the first minute of any ring.
+fn batch(number: usize) -> Batch {
+    let (name, mut batch) = (format!("write{number}"), BatchBuilder::default());
+    let time = START.plus(Duration::from_secs(1800));
+    for server in (0..SERVERS).map(|at| Server::new(&format!("s{at}")).unwrap()) {
+        batch.sample(&server, Attribute::new(&name, []).unwrap().view(), time, 1.0);
+    }
+    batch.finish()
 }
 
 fn everything() -> Selection {
@@ -196,6 +206,33 @@ async fn while_closing_the_old_pair_acknowledges_nothing_alone_but_not_for_long(
     network.write(1).await.unwrap();
     network.set_down(Vec::new());
     network.rings().promote("new").await.unwrap();
+    assert_eq!(network.count().await, 2 * SERVERS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_replaced_between_the_two_hand_overs_makes_the_last_repair_begin_again() {
+    let network = Network::expanding().await;
+    network.promote_until(Stage::Closing).await;
+    sleep(Duration::from_secs(1)).await;
+    network.node("old-b").store().write(&batch(1)).unwrap();
+    let scene = network.clone();
+    // Its twin catches up, and does not hear of the replacement.
+    let replace = move || {
+        scene.node("old-a").store().write(&batch(1)).unwrap();
+        let (known, folder) = (scene.node("old-b").known(), TempDir::new().unwrap());
+        let reissued = known.topology.member("old-b").unwrap().draft(&known.records, START);
+        let clock = Arc::new(ManualClock::new(START));
+        let options = Options { clock: clock.clone(), ..Options::new(folder.path()) };
+        let store = Store::open(options).unwrap();
+        store.apply_records(known.records.iter().cloned().chain([reissued]).collect()).unwrap();
+        let node = (Service::inline("old-b", store).unwrap(), clock, folder);
+        let nodes = &mut scene.0.lock().unwrap().nodes;
+        let old = nodes.insert("old-b".into(), node).unwrap();
+        nodes.insert("its old disk".into(), old);
+    };
+    network.0.lock().unwrap().mishap = Some(Box::new(replace));
+    network.rings().promote("new").await.unwrap();
+    assert!(network.0.lock().unwrap().mishap.is_none());
     assert_eq!(network.count().await, 2 * SERVERS);
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use twinmon_model::{
-    Batch, Conflicts, Minute, Reason, Receipt, Row, TimeRange, Timestamp, format_duration,
+    AHEAD_MAX, Batch, Conflicts, Minute, Reason, Receipt, Row, TimeRange, Timestamp, format_duration,
 };
 
 use crate::{
@@ -16,8 +16,6 @@ use crate::{
     open::{OpenSpan, range_of, span_of},
 };
 
-/// How far ahead of the clock a sample may be.
-const AHEAD_MAX: Duration = Duration::from_secs(3600);
 /// A batch that reaches into more half hours than this is compressed at once. In cells, each of
 /// its minutes would take a page of its own.
 const SPANS_PER_BATCH_MAX: usize = 16;

@@ -33,6 +33,7 @@ pub(crate) struct Shared {
     /// Where the next look for a newer topology starts among the nodes. Held while one is under way.
     next_look: Arc<tokio::sync::Mutex<usize>>,
     pub(crate) metrics: Metrics,
+    pub(crate) clock: Arc<dyn Clock>,
 }
 
 #[derive(Default)]
@@ -66,8 +67,13 @@ impl Client {
 
     /// A client that reaches nodes through `dial`, and first asks those at `seeds`.
     pub fn new(dial: Arc<dyn Dial>, seeds: Vec<String>) -> Self {
+        Self::with_clock(dial, seeds, Arc::new(SystemClock))
+    }
+
+    /// Like [`Self::new`], for a client that goes by `clock`.
+    pub fn with_clock(dial: Arc<dyn Dial>, seeds: Vec<String>, clock: Arc<dyn Clock>) -> Self {
         let (known, next_look) = Default::default();
-        Self(Arc::new(Shared { dial, seeds, known, next_look, metrics: Metrics::new() }))
+        Self(Arc::new(Shared { dial, seeds, known, next_look, metrics: Metrics::new(), clock }))
     }
 
     /// A client of the single node `node`, in this process.
@@ -182,7 +188,7 @@ impl Client {
 
     /// Sets or deletes the record `key`. It returns once one node has it, and all do soon after.
     pub async fn set_record(&self, key: &str, value: Option<String>) -> Result<(), CallError> {
-        let record = self.records().await?.draft(key, value, SystemClock.now());
+        let record = self.records().await?.draft(key, value, self.0.clock.now());
         self.ask_any(PutRecords(vec![record])).await
     }
 

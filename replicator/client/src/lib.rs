@@ -3,7 +3,9 @@
 //! Start at [`Client`]. `examples/report.rs` writes a report and reads it back.
 
 mod ask_pair;
+mod both;
 mod client;
+mod doubt;
 mod labels;
 mod address_book;
 mod metrics;

@@ -41,6 +41,8 @@ struct Health {
     acknowledged_at: Option<Instant>,
     /// When somebody last gave up waiting, unless it has been heard since.
     silent_at: Option<Instant>,
+    /// A request has failed for its silence, and it has not been heard since.
+    is_down: bool,
     pinging: bool,
     /// Writers do not wait for it, until it acknowledges a copy promptly again.
     behind: bool,
@@ -113,12 +115,15 @@ impl Peer {
             answer = attempts => answer,
             () = self.silence(SILENCE_MAX) => None,
         };
+        if answer.is_none() {
+            self.health.lock().is_down = true;
+        }
         answer.inspect(|_| self.heard()).unwrap_or(Err(cause))
     }
 
     fn heard(&self) {
         let mut health = self.health.lock();
-        (health.heard_at, health.silent_at) = (Some(Instant::now()), None);
+        (health.heard_at, health.silent_at, health.is_down) = (Some(Instant::now()), None, false);
     }
 
     /// Returns once the node has given no sign of life for `limit`, counted from now at the earliest.
@@ -136,6 +141,28 @@ impl Peer {
             }
             sleep_until((quiet_since + limit).min(now + PING_AFTER)).await;
         }
+    }
+
+    /// Returns once the node has been silent for [`SILENCE_NOTICED`], or for only `recheck` if it
+    /// was silent just before and has not been heard since.
+    pub(crate) async fn silence_noticed(self: &Arc<Self>, recheck: Duration) {
+        if self.was_silent() {
+            // At once, so that even a caller who does not wait finds out when it is back.
+            self.ping();
+            if !recheck.is_zero() {
+                sleep(recheck).await;
+            }
+            if let Some(silent_at) = &mut self.health.lock().silent_at {
+                *silent_at = Instant::now();
+                return;
+            }
+        }
+        self.silence(SILENCE_NOTICED).await;
+    }
+
+    /// Whether it has been silent for longer than a restart takes.
+    pub(crate) fn is_down(&self) -> bool {
+        self.health.lock().is_down
     }
 
     fn ping(self: &Arc<Self>) {

@@ -138,7 +138,7 @@ pub enum ReadError {
     /// No node would say what the cluster looks like.
     #[error("{0}")]
     Cluster(CallError),
-    /// Neither twin of a pair answered.
+    /// Neither twin of a pair answered, or one stayed too busy to.
     #[error("pair {pair}: {cause}")]
     Pair {
         /// Its name.

@@ -3,26 +3,19 @@
 //! One twin is asked for a page and the other, at the same time, for the digest of that page. Only
 //! where they differ is the second page fetched too.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::future::{Either, select};
-use tokio::time::timeout;
-use twinmon_model::{Digest, PairId, Series, SeriesKey, SeriesSeed, Topology};
+use twinmon_model::{Digest, PairId, Series, SeriesKey, SeriesSeed, TimeRange, Topology};
 use twinmon_wire::{
-    CallError,
+    CallError, Page,
     call::{DigestPage, GetStatus, PageDigest, ReadPage},
 };
 
 use crate::{
     Client,
+    both::{SILENCE_RECHECKED, ask_both, is_binding},
     client::{Twin, combine},
-    peer::SILENCE_NOTICED,
 };
-
-/// How long a new read waits for a twin that was silent just now, in case it has returned.
-const SILENCE_RECHECKED: Duration = Duration::from_millis(150);
-/// How long a twin that answers pings may take over a page that the other has answered.
-const SECOND_TWIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// All series of a selection from some point on, up to `more_after` or else to the end.
 pub(crate) struct Stretch {
@@ -69,36 +62,36 @@ impl PairReader {
         second: &Twin,
         request: &ReadPage,
     ) -> Result<Stretch, CallError> {
-        let page = pin!(fetch(first, request));
-        let digest = pin!(second.peer.ask(DigestPage(request.clone())));
-        let (page, digest) = match select(page, digest).await {
-            Either::Left((Ok(page), digest)) => {
-                (Ok(page), second.spare(self.under_way, digest).await)
-            }
-            Either::Right((Ok(digest), page)) => {
-                (first.spare(self.under_way, page).await, Ok(digest))
-            }
-            Either::Left((Err(stale @ CallError::Stale(_)), _))
-            | Either::Right((Err(stale @ CallError::Stale(_)), _)) => {
-                return Err(stale);
-            }
-            Either::Left((failed, digest)) => (failed, digest.await),
-            Either::Right((failed, page)) => (page.await, failed),
-        };
+        let recheck = if self.under_way { Duration::ZERO } else { SILENCE_RECHECKED };
+        let for_digest = DigestPage(request.clone());
+        let (page, digest) = ask_both((first, request), (second, &for_digest), recheck).await;
+        let mut page = page.and_then(|page| Stretch::of(first, page));
         let other = match (&page, digest) {
-            (Ok(own), Ok(digest)) if own.agrees_with(&digest) => return page,
-            (Ok(_), Ok(_)) => second.spare(self.under_way, fetch(second, request)).await,
-            (Err(_), Ok(_)) => fetch(second, request).await,
             (_, Err(error)) => Err(error),
+            (Ok(own), Ok(digest)) if own.agrees_with(&digest) => return page,
+            (Ok(_), Ok(_)) => second.spare(recheck, fetch(second, request)).await,
+            (Err(error), Ok(_)) if is_binding(error) => {
+                return Err(combine(vec![(first.name.clone(), error.clone())]));
+            }
+            (Err(error), Ok(_)) => {
+                let other = fetch(second, request).await;
+                // The first twin was given up on for an answer that has now not come.
+                if matches!(error, CallError::Unreachable(_))
+                    && other.as_ref().is_err_and(|error| !is_binding(error))
+                {
+                    page = fetch(first, request).await;
+                }
+                other
+            }
         };
         match (page, other) {
-            (Err(stale @ CallError::Stale(_)), _) | (_, Err(stale @ CallError::Stale(_))) => {
-                Err(stale)
-            }
             (Ok(page), Ok(other)) => {
                 let pair = &self.topology.pair(self.pair).name;
                 self.client.0.metrics.differing_pages.with_label_values(&[pair]).inc();
-                Ok(self.merge([(first, page), (second, other)]).await)
+                Ok(self.merge([(first, page), (second, other)], request.selection.range).await)
+            }
+            (Ok(_), Err(error)) if is_binding(&error) => {
+                Err(combine(vec![(second.name.clone(), error)]))
             }
             (Ok(page), Err(_)) | (Err(_), Ok(page)) => Ok(page),
             (Err(one), Err(other)) => {
@@ -108,7 +101,7 @@ impl PairReader {
     }
 
     /// Joins two twins' stretches from the same point, as far as both reach.
-    async fn merge(&self, mut sides: [(&Twin, Stretch); 2]) -> Stretch {
+    async fn merge(&self, mut sides: [(&Twin, Stretch); 2], range: TimeRange) -> Stretch {
         sides.sort_by_key(|(_, stretch)| !stretch.unreadable.is_empty());
         let [(twin, mut sounder), (_, mut other)] = sides;
         let more_after = sounder.more_after.take().into_iter().chain(other.more_after.take()).min();
@@ -116,7 +109,7 @@ impl PairReader {
         let samples = [&sounder, &other].map(|stretch| stretch.count_samples(through) as u64);
         if sounder.unreadable.is_empty()
             && !other.unreadable.is_empty()
-            && self.client.makes_up_for_damage(&twin.name, samples).await
+            && self.client.makes_up_for_damage(&twin.name, range, samples).await
         {
             other.unreadable.clear();
         }
@@ -126,49 +119,35 @@ impl PairReader {
 }
 
 impl Client {
-    /// Whether the sound node `node` has what its damaged twin may have lost, given how many
-    /// samples it and the twin found for one request.
+    /// Whether the sound node `node` has what its damaged twin may have lost in `range`, given how
+    /// many samples it and the twin found for one request.
     ///
-    /// A new twin is sound too, and has nothing. But so has an old one if nothing matches, and a
-    /// write under way may put it behind, so then it is asked whether it has caught up.
-    pub async fn makes_up_for_damage(&self, node: &str, [own, damaged]: [u64; 2]) -> bool {
-        own >= damaged.max(1)
-            || self.ask(node, GetStatus).await.is_ok_and(|status| {
-                status.healing.caught_up_at.is_some() && status.healing.pending.is_none()
-            })
-    }
-}
-
-impl Twin {
-    /// Awaits an `answer` that the caller can do without. Once a read is `under_way`, a twin that
-    /// was silent is not waited for again.
-    pub(crate) async fn spare<T>(
+    /// A twin that is new or was away is sound too, and lacks them. Finding fewer is no proof of
+    /// that, since a write under way may put it behind, and finding more is none of the opposite.
+    pub async fn makes_up_for_damage(
         &self,
-        under_way: bool,
-        answer: impl Future<Output = Result<T, CallError>>,
-    ) -> Result<T, CallError> {
-        let patience = match (self.peer.was_silent(), under_way) {
-            (false, _) => SILENCE_NOTICED,
-            (true, false) => SILENCE_RECHECKED,
-            (true, true) => Duration::ZERO,
-        };
-        let answer = tokio::select! {
-            biased;
-            answer = timeout(SECOND_TWIN_TIMEOUT, answer) => answer.ok(),
-            () = self.peer.silence(patience) => None,
-        };
-        answer.unwrap_or_else(|| Err(CallError::Unreachable("no answer".into())))
+        node: &str,
+        range: TimeRange,
+        [own, damaged]: [u64; 2],
+    ) -> bool {
+        self.ask(node, GetStatus).await.is_ok_and(|status| {
+            let healing = status.healing;
+            healing.covers(range) || (own >= damaged.max(1) && !healing.is_behind_in(range))
+        })
     }
 }
 
 async fn fetch(twin: &Twin, request: &ReadPage) -> Result<Stretch, CallError> {
-    let page = twin.peer.ask(request.clone()).await?;
-    let unreadable = page.unreadable.iter().map(|damage| format!("{}: {damage}", twin.name));
-    let unreadable = unreadable.collect();
-    Ok(Stretch { series: page.series()?, more_after: page.more_after, unreadable })
+    Stretch::of(twin, twin.ask(request).await?)
 }
 
 impl Stretch {
+    fn of(twin: &Twin, page: Page) -> Result<Self, CallError> {
+        let unreadable = page.unreadable.iter().map(|damage| format!("{}: {damage}", twin.name));
+        let unreadable = unreadable.collect();
+        Ok(Self { series: page.series()?, more_after: page.more_after, unreadable })
+    }
+
     /// Whether the other twin's page would add nothing: neither samples nor news of damage.
     fn agrees_with(&self, other: &PageDigest) -> bool {
         let digests = self.series.iter().map(|Series { key, column }| {

@@ -16,6 +16,7 @@ use twinmon_wire::{CallError, call::Missed};
 use crate::{
     Client,
     client::{Twin, combine},
+    doubt::refuses_for_time,
     route::{Place, Routes},
 };
 
@@ -117,11 +118,16 @@ impl Client {
     async fn write_pair(&self, topology: &Topology, pair: PairId, batch: Arc<Batch>) -> Outcome {
         let (pair, samples) = (topology.pair(pair), batch.len() as u64);
         let twins = self.twins(topology, pair);
+        let has_two = twins.len() > 1;
         let mut copies: Vec<_> =
             self.send_copies(twins, &batch, topology.version(), true).collect();
         let mut errors = Vec::new();
         while let Some((twin, outcome)) = first_of(&mut copies).await {
             match outcome {
+                Ok(receipt) if has_two && refuses_for_time(&receipt) => {
+                    let other = copies.pop().ok_or(errors.pop());
+                    return self.second_opinion(twin, receipt, other, &batch).await;
+                }
                 Ok(receipt) => return self.await_second(twin, receipt, copies.pop(), &batch).await,
                 Err(stale @ CallError::Stale(_)) => return Err(stale),
                 Err(error) => errors.push((twin.name, error)),
@@ -146,14 +152,52 @@ impl Client {
         let second = other.twin.clone();
         match other.linger().await {
             Some(Err(stale @ CallError::Stale(_))) => Err(stale),
-            // The twins' clocks differ, and one alone refused some samples for their time.
-            Some(Ok(rival)) if rival.kept != receipt.kept => {
-                let short = if rival.kept < receipt.kept { &second } else { &first };
-                self.note_missed(short, batch, rival.kept.abs_diff(receipt.kept));
-                Ok(if rival.kept > receipt.kept { rival } else { receipt })
-            }
+            Some(Ok(rival)) => Ok(self.fuller([(&first, receipt), (&second, rival)], batch)),
             _ => Ok(receipt),
         }
+    }
+
+    /// Has the other twin judge the samples that `first` has refused for their time, since its clock
+    /// may be wrong and a refusal is final. `other` is that copy, or how it failed if one was sent.
+    async fn second_opinion(
+        &self,
+        first: Twin,
+        receipt: Receipt,
+        other: Result<Delivery, Option<(String, CallError)>>,
+        batch: &Batch,
+    ) -> Outcome {
+        let is_doubtful = self.doubts(&first, &receipt, batch).await;
+        let failure = match other {
+            // A sender of bad timestamps is not held up for as long as a twin stays down.
+            Ok(other) if !is_doubtful && other.twin.peer.is_down() => return Ok(receipt),
+            Ok(other) => match first_of(&mut vec![other]).await {
+                Some((second, Ok(rival))) => {
+                    return Ok(self.fuller([(&first, receipt), (&second, rival)], batch));
+                }
+                Some((second, Err(error))) => Some((second.name, error)),
+                None => None,
+            },
+            Err(failure) => failure,
+        };
+        let unasked = || ("its twin".into(), CallError::Overloaded("it is far behind".into()));
+        match failure.unwrap_or_else(unasked) {
+            (_, stale @ CallError::Stale(_)) => Err(stale),
+            (second, error) if is_doubtful && error.is_retryable() => Err(error.reword(|cause| {
+                let (first, refused) = (&first.name, &receipt.refused);
+                format!("{second}: {cause}; and the clock of {first} seems wrong: {refused}")
+            })),
+            _ => Ok(receipt),
+        }
+    }
+
+    /// The receipt that keeps more. They differ if the twins' clocks do.
+    fn fuller(&self, mut receipts: [(&Twin, Receipt); 2], batch: &Batch) -> Receipt {
+        receipts.sort_by_key(|(_, receipt)| std::cmp::Reverse(receipt.kept));
+        let [(_, fuller), (short, other)] = receipts;
+        if other.kept < fuller.kept {
+            self.note_missed(short, batch, fuller.kept - other.kept);
+        }
+        fuller
     }
 
     /// Starts a copy to each twin that has room, and to the emptier one anyway if one is `needed`.

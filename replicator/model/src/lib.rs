@@ -1,5 +1,6 @@
 //! The vocabulary that every part of twinmon shares. Nothing here does I/O.
 
+mod arrears;
 mod attribute;
 mod batch;
 mod batch_builder;
@@ -20,6 +21,7 @@ mod stored;
 mod time;
 mod topology;
 
+pub use arrears::{Absence, Arrears};
 pub use attribute::{
     ATTRIBUTE_BYTES_MAX, Attribute, AttributeList, AttributeRef, INSTANCE_LABEL, LABELS_MAX,
     NAME_LABEL, NameError,
@@ -38,7 +40,8 @@ pub use sample::{Column, STALE_BITS, Sample, Series, SeriesKey, is_stale};
 pub use selector::{Matcher, Operator, Selection, Selector, SelectorError};
 pub use server::{SERVER_BYTES_MAX, Server};
 pub use stored::{
-    LabelQuery, RETENTION_DEFAULT, RETENTION_KEY, SegmentInfo, StoreStatus, retention,
+    AHEAD_MAX, LabelQuery, RETENTION_DEFAULT, RETENTION_KEY, SegmentInfo, StoreStatus, WINDOW,
+    retention,
 };
 pub use time::{
     DAY_MINUTES, DAY_MS, Day, HOUR_MS, MINUTE_MS, Minute, TimeError, TimeRange, Timestamp,

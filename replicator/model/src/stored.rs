@@ -10,6 +10,10 @@ use crate::{Day, Records, TimeRange, parse_duration};
 pub const RETENTION_KEY: &str = "retention";
 /// The retention until somebody sets it.
 pub const RETENTION_DEFAULT: Duration = Duration::from_secs(90 * 24 * 3600);
+/// How long a day stays in the window after its end.
+pub const WINDOW: Duration = Duration::from_secs(2 * 24 * 3600);
+/// How far ahead of a node's clock a sample may be.
+pub const AHEAD_MAX: Duration = Duration::from_secs(3600);
 
 /// How long samples are kept. A record that cannot be read keeps everything.
 pub fn retention(records: &Records) -> Duration {

@@ -196,6 +196,8 @@ pub struct Healing {
     pub progress: Option<Progress>,
     /// When the last round began that left it with all that its twin had.
     pub caught_up_at: Option<Timestamp>,
+    /// From when on it is known to have missed reports, until it has fetched them.
+    pub behind_since: Option<Timestamp>,
     /// The last round that ended.
     pub last: Option<Round>,
     /// How many routine rounds in a row have found samples missing for no known reason.
@@ -203,6 +205,23 @@ pub struct Healing {
 }
 
 impl Healing {
+    /// Whether the node is known to have missed reports in `range`.
+    pub fn is_behind_in(&self, range: TimeRange) -> bool {
+        self.behind_since.is_some_and(|since| since <= range.to)
+    }
+
+    /// Whether the node can be taken to have all that its twin was given in `range`: it has caught
+    /// up since then, or before and has missed nothing since.
+    pub fn covers(&self, range: TimeRange) -> bool {
+        let reaches = |caught_up_at| match self.pending {
+            Some(Cause::Start) => range.to <= caught_up_at,
+            // Those may be late samples, of any minute.
+            Some(Cause::Missed) => false,
+            _ => true,
+        };
+        self.caught_up_at.is_some_and(reaches) && !self.is_behind_in(range)
+    }
+
     /// Whether so many rounds have that some fault must still be at work.
     pub fn keeps_finding_differences(&self) -> bool {
         self.unexplained_rounds >= 3

@@ -118,7 +118,7 @@ impl Round<'_> {
             match answer {
                 Ok((settled, moving)) => {
                     gathered.append(settled);
-                    gathered.note_damage(self.client, &moving).await;
+                    gathered.note_damage(self, &moving).await;
                     holders.extend(moving.into_iter().flatten());
                 }
                 Err(Failure::Pair(cause)) if allows_partial => {
@@ -141,7 +141,7 @@ impl Round<'_> {
         let work = if enabled.count() > 1 { Work::ResultAndFingerprint } else { Work::Result };
         let twins = self.ask_twins(pair, work, Tenure::Whole).await?;
         let mut gathered = Gathered::default();
-        gathered.note_damage(self.client, &twins).await;
+        gathered.note_damage(self, &twins).await;
         match twins {
             [Some(first), Some(second)] if first.fingerprint() != second.fingerprint() => {
                 gathered.append(self.reconcile([first, second]).await?);
@@ -357,14 +357,15 @@ impl Gathered {
     }
 
     /// Notes the damage that no sound twin makes up for.
-    async fn note_damage(&mut self, client: &Client, twins: &[Option<Held>; 2]) {
+    async fn note_damage(&mut self, round: &Round<'_>, twins: &[Option<Held>; 2]) {
         let twins = || twins.iter().flatten();
         let sound = twins().find(|held| held.evaluation.unreadable.is_empty());
         for held in twins() {
             let damage = &held.evaluation.unreadable;
             if let (Some(sound), false) = (sound, damage.is_empty()) {
                 let samples = [sound.sample_count(), held.sample_count()];
-                if client.makes_up_for_damage(&sound.node, samples).await {
+                let range = round.fragment.selection().range;
+                if round.client.makes_up_for_damage(&sound.node, range, samples).await {
                     continue;
                 }
             }

@@ -6,20 +6,20 @@ use anyhow::{Context, anyhow, bail, ensure};
 use futures::future::join_all;
 use indicatif::HumanCount;
 use tokio::time::{sleep, timeout};
-use twinmon_checker::catch_up;
+use twinmon_checker::{IN_FLIGHT, catch_up_while};
 use twinmon_client::{
     Call, CallError, Client, Role,
     call::{AcceptLoss, GetRecords, GetStatus, GetTopology, Healing, Ping, Progress, PutRecords},
 };
 use twinmon_model::{
-    Clock, Member, Record, Records, SystemClock, Topology, format_duration, parse_duration,
+    Absence, Arrears, Clock, Member, Record, Records, SystemClock, Topology, format_duration,
+    parse_duration,
 };
 
 use crate::AccessArg;
 
 /// A node that has not answered by then is taken to be down.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-const RETRY_PAUSE: Duration = Duration::from_millis(200);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -49,13 +49,23 @@ pub async fn disable(NodeArgs { node, access }: NodeArgs) -> anyhow::Result<()> 
     };
     // The twin's record goes along, so that of two such commands that race, one wins whole.
     let members = [Member { enabled: false, ..member.clone() }, twin.clone()];
-    let news = members.map(|member| member.draft(records, SystemClock.now()));
+    let now = SystemClock.now();
+    let mut news = Vec::from(members.map(|member| member.draft(records, now)));
+    let arrears = Arrears { since: now.minus(IN_FLIGHT), cause: Absence::Disabled };
+    news.push(arrears.draft(&node, records));
     let twin = &twin.name;
     ensure!(up.contains(twin), "{twin} does not answer, so its pair needs {node}");
-    // First, so that reads show no gap; and again, for what only the node took meanwhile.
-    survey.hand_over(&node, twin).await?;
-    survey.publish(twin, news.into()).await?;
-    survey.hand_over(&node, twin).await.with_context(|| format!("{node} is disabled"))?;
+    if up.contains(&node) {
+        // First, so that reads show no gap; and again, for what only the node took meanwhile.
+        survey.hand_over(&node, twin).await?;
+        survey.publish(twin, news).await?;
+        survey.hand_over(&node, twin).await.with_context(|| format!("{node} is disabled"))?;
+    } else {
+        if let Some(gap) = survey.skip_hand_over(&node, twin).await? {
+            eprintln!("{gap}, so reads may show gaps until {node} runs again. Keep its directory.");
+        }
+        survey.publish(twin, news).await?;
+    }
     eprintln!("{node} is disabled: {twin} alone takes the writes and reads of its pair.");
     client.close().await;
     Ok(())
@@ -80,19 +90,12 @@ pub async fn enable(NodeArgs { node, access }: NodeArgs) -> anyhow::Result<()> {
 pub async fn wait(WaitArgs { target, timeout: limit }: WaitArgs) -> anyhow::Result<()> {
     let (client, node) = (target.access.connect(Role::Read)?, &target.node);
     let mut obstacle = None;
-    let attempts = async {
-        loop {
-            match catch_up(&client, node).await {
-                Err(error) if error.is_retryable() => {
-                    if obstacle.replace(error.clone()).as_ref() != Some(&error) {
-                        eprintln!("Waiting: {error}");
-                    }
-                    sleep(RETRY_PAUSE).await;
-                }
-                outcome => return outcome,
-            }
+    let attempts = catch_up_while(&client, node, async |error| {
+        if obstacle.replace(error.clone()).as_ref() != Some(&error) {
+            eprintln!("Waiting: {error}");
         }
-    };
+        true
+    });
     let limit = limit.unwrap_or(Duration::MAX);
     let outcome = timeout(limit, with_progress(&client, node, attempts)).await;
     client.close().await;
@@ -122,35 +125,59 @@ pub struct Survey {
 
 impl Survey {
     pub async fn of(client: &Client) -> anyhow::Result<Self> {
-        let topology = client.learn(client.ask_any(GetTopology).await?)?;
+        // A disabled node may be the only one left, and is not among those that `ask_any` tries.
+        client.topology().await?;
+        let topology = client.learn(client.ask_any(GetTopology).await.unwrap_or_default())?;
         let ask = async |one: &Member| {
             Some((one.name.clone(), ask_soon(client, &one.name, GetRecords).await?))
         };
-        let (up, known): (_, Vec<_>) =
+        let (up, mut known): (_, Vec<_>) =
             join_all(topology.members().map(ask)).await.into_iter().flatten().unzip();
-        let records: Records =
-            known.into_iter().flatten().chain(client.ask_any(GetRecords).await?).collect();
+        if known.is_empty() {
+            known.push(client.ask_any(GetRecords).await?);
+        }
+        let records: Records = known.into_iter().flatten().collect();
         let topology = client.learn(Topology::records_in(&records).cloned().collect())?;
         Ok(Self { client: client.clone(), records, topology, up })
     }
 
-    /// Returns once `twin` has all that `node` has, unless `node` was down.
+    /// Returns once `twin` has all that `node` has. `node` must be up.
     pub async fn hand_over(&self, node: &str, twin: &str) -> anyhow::Result<()> {
         let client = &self.client;
-        while self.up.contains(node) {
-            match with_progress(client, twin, catch_up(client, twin)).await {
-                Ok(()) => break,
-                Err(error @ CallError::Overloaded(_)) if client.ask(node, Ping).await.is_ok() => {
-                    eprintln!("Waiting: {error}");
-                    sleep(RETRY_PAUSE).await;
-                }
-                Err(error) => bail!(
-                    "{twin} cannot take over what {node} holds ({error}); with {node} stopped, \
-                     the command goes on without that"
-                ),
+        let attempts = catch_up_while(client, twin, async |error| {
+            let goes_on =
+                matches!(error, CallError::Overloaded(_)) && client.ask(node, Ping).await.is_ok();
+            if goes_on {
+                eprintln!("Waiting: {error}");
             }
+            goes_on
+        });
+        with_progress(client, twin, attempts).await.map_err(|error| {
+            anyhow!(
+                "{twin} cannot take over what {node} holds ({error}); with {node} stopped, the \
+                 command goes on without that"
+            )
+        })
+    }
+
+    /// Says that the silent `node` hands nothing over, and gives the reason why `twin` is known to
+    /// be incomplete, if there is one.
+    pub async fn skip_hand_over(&self, node: &str, twin: &str) -> anyhow::Result<Option<String>> {
+        eprintln!("{node} does not answer, so {twin} cannot first fetch what only {node} holds.");
+        let status = self.client.ask(twin, GetStatus).await?;
+        if let Some(Arrears { since, cause }) = Arrears::of(twin, &self.records) {
+            let event = match cause {
+                Absence::Replaced => "it was issued empty".to_owned(),
+                Absence::Disabled => format!("it was disabled, at about {}", since.minute()),
+                Absence::Silent => format!("it fell silent, at about {}", since.minute()),
+            };
+            return Ok(Some(format!("{twin} has not caught up since {event}")));
         }
-        Ok(())
+        // Neither proves a gap: both also follow from a restart after the other's loss.
+        if status.missed.is_some() || status.healing.pending.is_some() {
+            eprintln!("{twin} may lack what was written while it was itself down or out of reach.");
+        }
+        Ok(status.store.unreadable.first().map(|loss| format!("{twin} has lost samples ({loss})")))
     }
 
     /// Stores `records` on the node `first`, and then on the others that are up. The rest get them

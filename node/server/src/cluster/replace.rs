@@ -6,9 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use twinmon_client::{Access, Client, Role};
-use twinmon_model::{Clock, Member, SystemClock, Topology};
+use twinmon_model::{Arrears, Clock, Member, SystemClock, Topology};
 use twinmon_wire::{Authority, is_loopback};
 
 use super::{
@@ -33,11 +33,15 @@ pub struct Args {
     /// Go on although its twin does not answer, since that is lost too
     #[arg(long)]
     twin_lost: bool,
+    /// Go on although its twin is known to lack samples that may exist nowhere else
+    #[arg(long)]
+    twin_incomplete: bool,
     #[command(flatten)]
     access: AccessArg,
 }
 
-pub async fn run(Args { node, address, out, twin_lost, access }: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let Args { node, address, out, twin_lost, twin_incomplete, access } = args;
     let admin = Access::find(access.access.as_deref(), Role::Admin)?;
     let authority = Authority::of(&admin)
         .context("this access file cannot issue credentials; use the cluster's admin.toml")?;
@@ -54,7 +58,14 @@ pub async fn run(Args { node, address, out, twin_lost, access }: Args) -> anyhow
         twin.name
     );
     let first = if up.contains(&twin.name) {
-        survey.hand_over(&node, &twin.name).await?;
+        if up.contains(&node) {
+            survey.hand_over(&node, &twin.name).await?;
+        } else if topology.member(&node).is_some()
+            && let Some(gap) = survey.skip_hand_over(&node, &twin.name).await?
+            && !(twin_incomplete || twin_lost)
+        {
+            bail!("{gap}, so {node} may hold the only copy; start it, or say --twin-incomplete");
+        }
         &twin.name
     } else {
         let twin = &twin.name;
@@ -68,7 +79,11 @@ pub async fn run(Args { node, address, out, twin_lost, access }: Args) -> anyhow
     let addresses = [&new.address, &twin.address].map(String::clone).to_vec();
     let access = issue_node(&authority, &new, addresses)?;
     let now = SystemClock.now();
-    let news = vec![new.draft(&records, now), Authority::draft(&access, &records, now)?];
+    let news = vec![
+        new.draft(&records, now),
+        Authority::draft(&access, &records, now)?,
+        Arrears::EVERYTHING.draft(&node, &records),
+    ];
     news.iter().for_each(|record| _ = records.apply(record.clone()));
     Identity { access, seed: records.iter().cloned().collect() }.save(&directory)?;
     if let Err(error) = survey.publish(first, news).await {

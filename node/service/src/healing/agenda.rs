@@ -54,6 +54,11 @@ impl Agenda {
         }
     }
 
+    /// Takes in that the node is on record as having missed writes.
+    pub(super) fn owe_start(&mut self) {
+        self.is_start_owed = true;
+    }
+
     /// Why the node may lack samples.
     pub(super) fn pending(&self) -> Option<Cause> {
         let causes = [

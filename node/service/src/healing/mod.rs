@@ -2,6 +2,7 @@
 
 mod agenda;
 mod round;
+mod watch;
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,7 +14,7 @@ use tokio::{
 };
 use twinmon_checker::Checker;
 use twinmon_client::Client;
-use twinmon_model::{Clock, Member, TimeRange};
+use twinmon_model::{Arrears, Clock, Member, TimeRange};
 use twinmon_wire::{
     CallError,
     call::{self, Cause, Healing},
@@ -120,6 +121,10 @@ impl Service {
     /// Keeps this node supplied with all that its twin has, through a `client` that has the node's
     /// credential. It never returns.
     pub async fn heal(self: Arc<Self>, client: Client, clock: Arc<dyn Clock>) {
+        futures::join!(self.run_rounds(&client, &clock), self.watch_twin(&client, &*clock));
+    }
+
+    async fn run_rounds(&self, client: &Client, clock: &Arc<dyn Clock>) {
         let checker = Checker::new(client.clone(), clock.clone());
         let (mut agenda, mut was_enabled) = (None, false);
         loop {
@@ -136,7 +141,7 @@ impl Service {
                 if let Some((cause, range)) =
                     asked.or(agenda.due(began, own.enabled && twin.enabled))
                 {
-                    let (service, client, checker) = (&*self, &client, &checker);
+                    let (service, client, checker) = (self, client, &checker);
                     let (twin, began_at) = (&twin.name, clock.now());
                     let mut round =
                         Round { service, client, checker, twin, began_at, repaired_samples: 0 };
@@ -166,7 +171,28 @@ impl Service {
         Some((own.clone(), twin.clone()))
     }
 
+    /// How healing is going, by the records of this moment.
+    pub(crate) fn healing(&self) -> Healing {
+        let mut healing = self.healer.status.lock().clone();
+        self.add_arrears(&self.name, &mut healing);
+        healing
+    }
+
+    /// Adds to the `healing` of `node` what the records say that it has missed.
+    fn add_arrears(&self, node: &str, healing: &mut Healing) {
+        let known = self.known();
+        let noted = Arrears::of(node, &known.records).map(|arrears| arrears.since);
+        // The record of its arrears may come a moment after the one that disables it.
+        let disabled = known.topology.member(node).filter(|member| !member.enabled);
+        let unnoted = disabled.map(|_| healing.caught_up_at.unwrap_or_default());
+        healing.behind_since = healing.behind_since.into_iter().chain(noted.or(unnoted)).min();
+    }
+
     fn observe(&self, agenda: &mut Agenda) {
+        let is_enabled = self.twins().is_some_and(|(own, _)| own.enabled);
+        if is_enabled && Arrears::of(&self.name, &self.known().records).is_some() {
+            agenda.owe_start();
+        }
         agenda.observe(Instant::now(), self.take_missed(), self.store.damaged_ranges());
         self.healer.status.lock().pending = agenda.pending();
     }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::sleep;
 use twinmon_checker::{Checker, Comparison, Job, Mode, Servers, settled_range};
 use twinmon_client::Client;
-use twinmon_model::{TimeRange, Timestamp};
+use twinmon_model::{Arrears, TimeRange, Timestamp};
 use twinmon_wire::{
     CallError,
-    call::{Cause, GetOutline, GetStatus, Healing},
+    call::{Cause, GetOutline, GetStatus, Healing, InheritLoss},
 };
 
-use crate::{Service, service::refusal};
+use crate::{Known, Service, service::refusal};
 
 /// Long enough for a client that still misses this node to write something more.
 const QUIET: Duration = Duration::from_millis(300);
@@ -31,7 +31,8 @@ impl Round<'_> {
     pub(super) async fn run(&mut self, cause: Cause, range: TimeRange) -> Result<(), CallError> {
         let known = self.service.known();
         self.client.learn(known.topology_records())?;
-        let twin = self.client.ask(self.twin, GetStatus).await?;
+        let mut twin = self.client.ask(self.twin, GetStatus).await?;
+        self.service.add_arrears(self.twin, &mut twin.healing);
         // Until then it acknowledges writes from clients that do not know of this node.
         if twin.topology < known.topology.version() {
             return Err(not_yet(format!("{} does not yet know the topology", self.twin)));
@@ -40,22 +41,26 @@ impl Round<'_> {
             Cause::Routine => self.routine(&twin.healing).await,
             Cause::Missed => self.job(range, Mode::Fill).await.map(drop),
             Cause::Start | Cause::Damage | Cause::Asked => {
-                self.catch_up(&twin.healing, cause == Cause::Asked).await
+                self.catch_up(&known, &twin.healing, cause == Cause::Asked).await
             }
         }
     }
 
-    async fn catch_up(&mut self, twin: &Healing, is_awaited: bool) -> Result<(), CallError> {
+    async fn catch_up(
+        &mut self,
+        known: &Known,
+        twin: &Healing,
+        is_awaited: bool,
+    ) -> Result<(), CallError> {
         let Service { store, workers, healer, .. } = self.service;
         let damaged = store.damaged_ranges();
         let found = self.job(TimeRange::ALL, Mode::Fill).await?;
         workers.run(|store| store.flush().map_err(refusal)).await?;
+        self.settle_arrears(known).await?;
         healer.status.lock().caught_up_at = Some(self.began_at);
 
-        // A twin that has never caught up may be new, and then its silence vouches for nothing.
-        if twin.caught_up_at.is_some() {
-            self.forget_mended(damaged).await?;
-        } else if is_awaited && !damaged.is_empty() {
+        self.forget_mended(&damaged, twin).await?;
+        if is_awaited && twin.caught_up_at.is_none() && !damaged.is_empty() {
             return Err(not_yet(format!("it is damaged, and {} has not caught up", self.twin)));
         }
         if is_awaited && found.lacking[OWN] > 0 {
@@ -68,10 +73,30 @@ impl Round<'_> {
         Ok(())
     }
 
-    /// Forgets each of the losses that the store had before the fill, if the twin is sound there.
-    async fn forget_mended(&self, damaged: Vec<TimeRange>) -> Result<(), CallError> {
-        let mut mended = Vec::new();
-        for &range in &damaged {
+    /// Deletes the arrears that were `known` before the fill, unless the node goes on missing writes.
+    async fn settle_arrears(&self, known: &Known) -> Result<(), CallError> {
+        let Service { name, store, .. } = self.service;
+        let Some(Arrears { since, .. }) = Arrears::of(name, &known.records) else { return Ok(()) };
+        // What the twin has lost of that time is lost here too. Otherwise the twin would find this
+        // node sound and caught up, and forget it.
+        let outline = GetOutline { range: TimeRange::new(since, TimeRange::ALL.to) };
+        for range in self.client.ask(self.twin, outline).await?.damaged {
+            if since <= range.to && !store.damaged_ranges().iter().any(|own| own.covers(range)) {
+                self.service
+                    .inherit_loss(InheritLoss { from: self.twin.to_owned(), range })
+                    .await?;
+            }
+        }
+        let is_enabled = known.topology.member(name).is_some_and(|own| own.enabled);
+        let settlement = Arrears::draft_settlement(name, &known.records).filter(|_| is_enabled);
+        self.service.put_records(settlement.into_iter().collect()).await
+    }
+
+    /// Forgets each of the losses that the store had before the fill, if the `twin` had those
+    /// samples and is sound there. One that is new or was away is sound too, and vouches for nothing.
+    async fn forget_mended(&self, damaged: &[TimeRange], twin: &Healing) -> Result<(), CallError> {
+        let (mut mended, damaged) = (Vec::new(), damaged.to_vec());
+        for &range in damaged.iter().filter(|&&range| twin.covers(range)) {
             if self.client.ask(self.twin, GetOutline { range }).await?.unreadable.is_empty() {
                 mended.push(range);
             }

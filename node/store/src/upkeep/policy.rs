@@ -7,12 +7,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use twinmon_model::{Day, Timestamp};
+use twinmon_model::{Day, Timestamp, WINDOW};
 
 use crate::segment::Segment;
 
-/// How long a day stays in the window after its end.
-const WINDOW: Duration = Duration::from_secs(2 * 24 * 3600);
 /// While a day gains samples, this many segments of like size are merged.
 const FAN_IN: usize = 8;
 /// A past day that has gained nothing for this long is taken to be complete.

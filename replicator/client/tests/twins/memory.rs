@@ -13,6 +13,9 @@ use twinmon_client::{
 };
 use twinmon_wire::{Page, PageBuilder};
 
+/// The minute that clients' clocks show.
+pub const NOW: u32 = 1_000_000;
+
 pub type Stored = BTreeMap<SeriesKey, Column>;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -27,6 +30,12 @@ pub enum Condition {
     Stuck,
     /// Takes this long over each write, one at a time.
     Busy(Duration),
+    /// Answers pings at once, and takes this long over each read.
+    Slow(Duration),
+    /// Answers pings, and turns reads away.
+    Overloaded,
+    /// Gives one more digest, and is then down.
+    Failing,
 }
 
 #[derive(Default)]
@@ -38,6 +47,8 @@ pub struct State {
     pub missed: Option<Missed>,
     pub healing: Healing,
     pub pages_sent: usize,
+    /// What its clock shows, if it is to refuse samples by that.
+    pub now: Option<Timestamp>,
     /// Counts samples and keeps none, for tests of volume.
     pub only_count: Option<usize>,
 }
@@ -64,7 +75,11 @@ impl Cluster {
     }
 
     pub fn client(self: &Arc<Self>) -> Client {
-        Client::new(self.clone(), self.0.keys().cloned().collect())
+        Client::with_clock(
+            self.clone(),
+            self.0.keys().cloned().collect(),
+            Arc::new(ManualClock::new(Minute(NOW).start())),
+        )
     }
 
     pub fn node(&self, name: &str) -> MutexGuard<'_, State> {
@@ -152,19 +167,38 @@ impl Node for MemoryNode {
         }
         let mut state = self.state.lock();
         state.check_routing(by)?;
+        let mut refused = Refusals::default();
+        let mut batch = batch;
+        if let Some(now) = state.now {
+            let taken = TimeRange::new(now.minus(WINDOW), now.plus(AHEAD_MAX));
+            batch.for_each(|_, _, Sample { time, .. }| {
+                if !taken.contains(time) {
+                    let reason = if time < now { Reason::TooOld } else { Reason::TooNew };
+                    refused.add(reason, 1, String::new);
+                }
+            });
+            batch = Arc::new(batch.filter(|_, minute| taken.contains(minute.start())));
+        }
         match &mut state.only_count {
             Some(count) => *count += batch.len(),
             None => store(&mut state.stored, &batch),
         }
-        Ok(Receipt { kept: batch.len() as u64, ..Receipt::default() })
+        Ok(Receipt { kept: batch.len() as u64, refused, ..Receipt::default() })
     }
 
     async fn call(&self, request: Request) -> Result<Reply, CallError> {
-        self.pass(&[Condition::Frozen]).await?;
+        match (self.pass(&[Condition::Frozen]).await?, &request) {
+            (_, Request::Ping(_) | Request::GetTopology(_)) => {}
+            (Condition::Slow(pause), _) => sleep(pause).await,
+            (Condition::Overloaded, _) => return Err(CallError::Overloaded("busy".into())),
+            (Condition::Failing, _) => self.state.lock().condition = Condition::Down,
+            _ => {}
+        }
         let mut state = self.state.lock();
         Ok(match request {
             Request::Ping(_) => Reply::Ping(()),
             Request::GetTopology(_) => Reply::GetTopology(state.records.iter().cloned().collect()),
+            Request::GetTime(_) => Reply::GetTime(state.now.expect("it has a clock")),
             Request::GetStatus(_) => {
                 let healing = state.healing.clone();
                 Reply::GetStatus(NodeStatus { healing, ..NodeStatus::default() })

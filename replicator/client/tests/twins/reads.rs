@@ -1,6 +1,13 @@
+use std::time::Duration;
+
 use futures::StreamExt;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use twinmon_client::{ReadError, model::*};
+use tokio::time::sleep;
+use twinmon_client::{
+    CallError, ReadError,
+    call::{Cause, GetStatus},
+    model::*,
+};
 
 use crate::memory::{Condition::*, *};
 
@@ -91,7 +98,75 @@ async fn a_twin_that_has_caught_up_makes_up_for_damage_however_little_it_finds()
         cluster.node("p-b").healing.caught_up_at = Some(Timestamp(1));
         assert_eq!(read_all(&cluster.client()).await, Ok(on_damaged));
 
-        cluster.node("p-b").healing.pending = Some(twinmon_client::call::Cause::Missed);
+        cluster.node("p-b").healing.pending = Some(Cause::Missed);
         assert!(matches!(read_all(&cluster.client()).await, Err(ReadError::Damaged(_))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_twin_that_was_away_does_not_make_up_for_damage_in_that_time() {
+    let cluster = Cluster::new(&["p"]);
+    cluster.node("p-a").unreadable = vec!["segment 7".into()];
+    cluster.node("p-b").stored = stored(&[batch(0..2, 0..1)]);
+    cluster.node("p-b").healing.caught_up_at = Some(Minute(1).start());
+    cluster.node("p-b").healing.behind_since = Some(Minute(5).start());
+    for (end, is_whole) in [(5, true), (6, false)] {
+        let range = TimeRange::minutes(Minute(0), Minute(end));
+        let pages = cluster.client().read(Selection::new(Selector::default(), range));
+        assert_eq!(pages.all(async |page| page.is_ok()).await, is_whole, "up to {end}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_twin_that_is_slow_or_busy_is_never_done_without() {
+    for full in ["p-a", "p-b"] {
+        let cluster = Cluster::new(&["p"]);
+        let (client, all) = (cluster.client(), stored(&[batch(0..5, 0..2)]));
+        let topology = client.topology().await.unwrap();
+        let ask_pair = || client.ask_pair(&topology, PairId(0), [GetStatus; 2]);
+        cluster.node(full).stored = all.clone();
+        cluster.set(&[full], Slow(Duration::from_secs(40)));
+        assert_eq!(read_all(&client).await.unwrap(), all);
+        assert!(ask_pair().await.unwrap().iter().all(Option::is_some));
+
+        cluster.set(&[full], Overloaded);
+        let busy = CallError::Overloaded(format!("{full}: busy"));
+        assert_eq!(ask_pair().await.unwrap_err(), busy);
+        assert_eq!(read_all(&client).await, Err(ReadError::Pair { pair: "p".into(), cause: busy }));
+        let relief = async {
+            sleep(Duration::from_millis(300)).await;
+            cluster.set(&[full], Well);
+        };
+        assert_eq!(tokio::join!(read_all(&client), relief).0.unwrap(), all);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_twin_that_was_silent_is_waited_for_once_it_answers_pings_again() {
+    let cluster = Cluster::new(&["p"]);
+    let (client, all) = (cluster.client(), stored(&[batch(0..5, 0..2)]));
+    cluster.node("p-b").stored = all.clone();
+    cluster.set(&["p-b"], Down);
+    assert_eq!(read_all(&client).await.unwrap(), Stored::new());
+    cluster.set(&["p-b"], Slow(Duration::from_secs(1)));
+    assert_eq!(read_all(&client).await.unwrap(), all);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_goes_back_to_the_twin_that_it_gave_up_on() {
+    // The second twin fails between its digest and its page, or after the first has timed out.
+    for second in [Failing, Overloaded] {
+        let cluster = Cluster::new(&["p"]);
+        let (client, all) = (cluster.client(), batch(0..2, 0..2));
+        client.write(all.clone()).await.unwrap();
+        cluster.set(&["p-a"], Down);
+        cluster.set(&["p-b"], second);
+        let turns = async {
+            sleep(Duration::from_millis(450)).await;
+            cluster.set(&["p-b"], Down);
+            sleep(Duration::from_millis(4700)).await;
+            cluster.set(&["p-a"], Well);
+        };
+        assert_eq!(tokio::join!(read_all(&client), turns).0.unwrap(), stored(&[all]));
     }
 }

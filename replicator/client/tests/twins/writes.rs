@@ -126,3 +126,41 @@ async fn a_client_whose_pair_was_switched_off_asks_the_others() {
     client.write(batch(0..1, 10..11)).await.unwrap();
     assert_eq!(cluster.node("new-a").stored, stored(&[batch(0..1, 10..11)]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_clock_on_one_twin_costs_no_sample_while_the_other_is_away() {
+    for wrong in [NOW - 180, NOW + 400 * DAY_MINUTES] {
+        let cluster = Cluster::new(&["p"]);
+        let (client, good) = (cluster.client(), batch(0..1, NOW..NOW + 1));
+        cluster.node("p-a").now = Some(Minute(wrong).start());
+        cluster.set(&["p-b"], Down);
+        for _ in 0..2 {
+            let error = client.write(good.clone()).await.unwrap_err();
+            assert!(error.is_retryable() && error.to_string().contains("clock of p-a"), "{error}");
+            assert_eq!(error.undelivered.len(), 2);
+        }
+        let write = client.write(good.clone());
+        sleep(Duration::from_secs(2)).await;
+        cluster.set(&["p-b"], Well);
+        assert_eq!(write.await.unwrap().kept, 2);
+        assert_eq!(cluster.node("p-b").stored, stored(&[good]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wrong_timestamp_is_refused_for_good_while_a_twin_is_down() {
+    for (minute, reason) in [
+        (NOW + 365 * DAY_MINUTES, Reason::TooNew),
+        (NOW - 10 * DAY_MINUTES, Reason::TooOld),
+        (1, Reason::TooOld),
+    ] {
+        let cluster = Cluster::new(&["p"]);
+        let client = cluster.client();
+        cluster.node("p-a").now = Some(Minute(NOW).start());
+        cluster.set(&["p-b"], Down);
+        for expected_ms in [5000, 0] {
+            let (receipt, took_ms) = timed(client.write(batch(0..1, minute..minute + 1))).await;
+            assert_eq!((receipt.unwrap().refused.count(reason), took_ms), (2, expected_ms));
+        }
+    }
+}

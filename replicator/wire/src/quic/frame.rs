@@ -39,6 +39,9 @@ pub(super) struct WriteFrame<Body> {
 /// The position of a write on its stream, from 0, and its outcome.
 pub(super) type Acknowledgement = (u64, Result<Receipt, CallError>);
 
+/// A message, or why it was not kept.
+pub(super) type Admitted = Result<Vec<u8>, CallError>;
+
 fn format() -> impl Config {
     standard().with_limit::<DECODED_BYTES_MAX>()
 }
@@ -64,11 +67,24 @@ pub(super) fn decode<'a, T: Deserialize<'a>>(message: &'a [u8]) -> Result<T, Cal
 
 /// The message in the next frame.
 pub(super) async fn read(stream: &mut RecvStream) -> Result<Vec<u8>, CallError> {
-    let len = check_len(stream.read_u32_le().await.map_err(lost)? as usize)?;
-    let mut message = Vec::with_capacity(len.min(RESERVED_BYTES_MAX));
-    while message.len() < len {
-        let chunk = stream.read_chunk(len - message.len(), true).await.map_err(lost)?;
-        message.extend_from_slice(&chunk.ok_or_else(|| lost("a frame was cut short"))?.bytes);
+    read_if(stream, |_| Ok(())).await?
+}
+
+/// The message in the next frame, or else the reason for which `admit` refuses its length. A refused
+/// one is read and dropped piece by piece, so that its sender gets as far as hearing why.
+pub(super) async fn read_if(
+    stream: &mut RecvStream,
+    admit: impl FnOnce(usize) -> Result<(), CallError>,
+) -> Result<Admitted, CallError> {
+    let mut left = check_len(stream.read_u32_le().await.map_err(lost)? as usize)?;
+    let mut message = admit(left).map(|()| Vec::with_capacity(left.min(RESERVED_BYTES_MAX)));
+    while left > 0 {
+        let chunk = stream.read_chunk(left, true).await.map_err(lost)?;
+        let bytes = chunk.ok_or_else(|| lost("a frame was cut short"))?.bytes;
+        left -= bytes.len();
+        if let Ok(message) = &mut message {
+            message.extend_from_slice(&bytes);
+        }
     }
     Ok(message)
 }

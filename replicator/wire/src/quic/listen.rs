@@ -19,7 +19,10 @@ use twinmon_model::{Batch, BatchBody, TopologyVersion};
 
 use super::{
     config::server_endpoint,
-    frame::{self, Acknowledgement, BROKEN, CALL_STREAM, CLOSED, WRITE_STREAM, WriteFrame, lost},
+    frame::{
+        self, Acknowledgement, Admitted, BROKEN, CALL_STREAM, CLOSED, WRITE_STREAM, WriteFrame,
+        lost,
+    },
     lists::{ListPool, ReceivedLists},
 };
 use crate::{Access, CallError, Caller, Node, Reply, Request, Role, authority::caller_of};
@@ -32,6 +35,10 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// With this many writes or bytes of one connection unanswered, the node stops reading its stream.
 const UNANSWERED_WRITES_MAX: usize = 256;
 const UNANSWERED_BYTES_MAX: usize = 32 << 20;
+/// The largest request of a credential that is revoked or may only write. Theirs take a few bytes.
+const SMALL_CALL_BYTES_MAX: usize = 4 << 10;
+/// The largest request of a credential that may only read: room for a query and the largest record.
+const READ_CALL_BYTES_MAX: usize = 32 << 20;
 
 /// Says whether a credential is still valid. It is asked for every write and call.
 pub type Admit = Box<dyn Fn(&Caller) -> bool + Send + Sync>;
@@ -128,6 +135,19 @@ impl Session {
         }
     }
 
+    /// Whether the caller may have the node hold a request of `len` bytes.
+    fn check_call_size(&self, len: usize) -> Result<(), CallError> {
+        if len <= SMALL_CALL_BYTES_MAX {
+            return Ok(());
+        }
+        let (needed, limit) = match self.caller.credential.role {
+            Role::Write => (Role::Read, SMALL_CALL_BYTES_MAX),
+            _ if len <= READ_CALL_BYTES_MAX => return self.check("a request", None),
+            _ => (Role::Node, READ_CALL_BYTES_MAX),
+        };
+        self.check(&format!("a request of {len} bytes, more than {limit},"), Some(needed))
+    }
+
     async fn serve_stream(self: Arc<Self>, mut send: SendStream, mut receive: RecvStream) {
         let ended = match receive.read_u8().await {
             Ok(CALL_STREAM) => self.serve_call(&mut send, &mut receive).await,
@@ -149,10 +169,10 @@ impl Session {
         send: &mut SendStream,
         receive: &mut RecvStream,
     ) -> Result<(), CallError> {
-        let message = frame::read(receive).await?;
+        let message = frame::read_if(receive, |len| self.check_call_size(len)).await?;
         receive.read_to_end(0).await.map_err(lost)?;
         let answer = async {
-            let request: Request = frame::decode(&message)?;
+            let request: Request = frame::decode(&message?)?;
             match &request {
                 Request::GetCredential(call) if call.0 == self.caller.credential.name => {}
                 _ => self.check(request.name(), request.role())?,
@@ -175,10 +195,7 @@ impl Session {
         receive: &mut RecvStream,
     ) -> Result<(), CallError> {
         // The read outlives each turn of the loop, since one dropped halfway would lose its bytes.
-        async fn read(stream: &mut RecvStream) -> (Result<Vec<u8>, CallError>, &mut RecvStream) {
-            (frame::read(stream).await, stream)
-        }
-        let mut next = pin!(read(receive));
+        let mut next = pin!(self.read_write(receive));
         let (mut lists, mut number) = (Ok(ReceivedLists::default()), 0);
         let (mut unanswered, mut unanswered_bytes) = (FuturesUnordered::new(), 0);
         loop {
@@ -191,10 +208,12 @@ impl Session {
                     send.write_chunk(frame::encode(&acknowledgement, 0)?).await.map_err(lost)?;
                 }
                 (message, receive) = &mut next, if room => {
-                    next.set(read(receive));
-                    let message = message?;
+                    next.set(self.read_write(receive));
                     // A denied write is not decoded, so the table is out of step for good.
-                    lists = self.check("writing", Some(Role::Write)).and(lists);
+                    let message = message?.unwrap_or_else(|denied| {
+                        lists = Err(denied);
+                        Vec::new()
+                    });
                     let write = match &mut lists {
                         Ok(lists) => Ok(self.decode_write(&message, lists)?),
                         Err(denied) => Err(denied.clone()),
@@ -205,6 +224,13 @@ impl Session {
                 }
             }
         }
+    }
+
+    async fn read_write<'a>(
+        &self,
+        stream: &'a mut RecvStream,
+    ) -> (Result<Admitted, CallError>, &'a mut RecvStream) {
+        (frame::read_if(stream, |_| self.check("writing", Some(Role::Write))).await, stream)
     }
 
     async fn store(

@@ -185,6 +185,42 @@ async fn revoking_or_replacing_a_credential_ends_its_token_and_its_open_connecti
 }
 
 #[tokio::test]
+async fn a_request_is_refused_by_its_length_unless_the_credential_needs_so_much() {
+    let site = Site::new();
+    let request = |len: usize| Evaluate {
+        task: vec![0; len].into(),
+        is_small: false,
+        remembered_range: None,
+        timeout_ms: 1,
+        routed_by: VERSION,
+    };
+    for (role, len, limit) in [
+        (Role::Write, 5000, Some("more than 4096")),
+        (Role::Read, 5000, None),
+        (Role::Read, 32 << 20, Some("more than 33554432")),
+        (Role::Node, 32 << 20, None),
+    ] {
+        let node = site.dial(role);
+        match (denial(node.ask(request(len)).await), limit) {
+            (Some(denial), Some(limit)) => assert!(denial.contains(limit), "{denial}"),
+            (denial, limit) => assert_eq!(denial.as_deref(), limit),
+        }
+        node.ask(Ping).await.unwrap();
+    }
+
+    // Whatever a revoked credential sends is not even decoded, which would find this malformed.
+    let revocation = Credentials::draft_revocation("write", &Records::default(), Timestamp(1));
+    site.records.lock().apply(revocation);
+    let link = site.link().await;
+    let (mut send, mut receive) = link.connection.open_bi().await.unwrap();
+    let frame = [&[CALL_STREAM][..], &5000_u32.to_le_bytes(), &[0xFF; 5000]].concat();
+    send.write_all(&frame).await.unwrap();
+    drop(send);
+    let answer: Result<Reply, _> = decode(&read(&mut receive).await.unwrap()).unwrap();
+    assert!(denial(answer).unwrap().contains("revoked"));
+}
+
+#[tokio::test]
 async fn pipelined_writes_each_get_their_own_receipt() {
     let site = Site::new();
     let node = site.dial(Role::Write);
