@@ -147,9 +147,18 @@ pub(crate) fn poll(head: &[u8], mut vote: impl FnMut(&[u8]) -> i32) -> bool {
     votes > 0
 }
 
+/// Whether `bytes` hold a NUL, as UTF-16 and binary files do, so that showing them helps nobody.
+pub(crate) fn is_binary(bytes: &[u8]) -> bool {
+    bytes.contains(&0)
+}
+
 /// A short, quoted and escaped piece of some input, for a message.
 pub(crate) fn excerpt(bytes: &[u8]) -> String {
     const BYTES_MAX: usize = 80;
-    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(BYTES_MAX)]);
+    let piece = &bytes[..bytes.len().min(BYTES_MAX)];
+    if is_binary(piece) {
+        return "(not UTF-8 text)".into();
+    }
+    let text = String::from_utf8_lossy(piece);
     format!("{text:?}{}", if bytes.len() > BYTES_MAX { "…" } else { "" })
 }

@@ -34,6 +34,8 @@ pub(super) struct Header {
 impl Header {
     /// Without a known heading for the time, it is in the first column.
     pub(super) fn new(record: Record<'_>) -> Self {
+        let mut ends = Vec::new();
+        let record = record.with_whole_braces(&mut ends);
         let find = |names: &[&str]| find(record, names);
         let time = find(&TIME_HEADINGS).unwrap_or(0);
         Self {
@@ -44,6 +46,12 @@ impl Header {
             server: find(&SERVER_HEADINGS),
             long: find(&ATTRIBUTE_HEADINGS).zip(find(&["value"])),
         }
+    }
+
+    /// The cells that say which samples `record` is about.
+    pub(super) fn naming_cells<'a>(&self, record: Record<'a>) -> [Option<&'a [u8]>; 4] {
+        let columns = [Some(self.time), self.date, self.server, self.long.map(|it| it.0)];
+        columns.map(|column| column.map(|it| record.cell(it).0))
     }
 
     /// The columns that hold neither the time nor the server.

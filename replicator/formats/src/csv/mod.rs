@@ -1,6 +1,7 @@
 //! CSV in its long and wide shapes.
 
 mod header;
+mod label_column;
 mod names;
 mod numbers;
 mod records;
@@ -27,7 +28,10 @@ pub use self::{
     times::DateOrder,
     writer::CsvWriter,
 };
-use crate::{Intake, ReadError, Reader, lines::excerpt};
+use crate::{
+    Intake, ReadError, Reader,
+    lines::{excerpt, is_binary},
+};
 
 /// How much of a file is studied for its decimal mark and date order before any row is read.
 const HEAD_BYTES: usize = 1 << 20;
@@ -89,6 +93,7 @@ impl<R: Read> CsvReader<R> {
         }
         ReadError::Format(match self.records.head().trim_ascii() {
             [] => "the file is empty".to_owned(),
+            head if is_binary(head) => "the file is not UTF-8 text; save it as UTF-8".to_owned(),
             head => format!(
                 "no header in the first {TITLE_ROWS_MAX} rows, which start {}; expected UTF-8 text \
                  headed time,server,attribute,value or with a time column and one for each attribute",

@@ -44,6 +44,15 @@ pub(super) fn may_name_server(attribute: &[u8]) -> bool {
     memchr::memmem::find(attribute, INSTANCE_LABEL.as_bytes()).is_some()
 }
 
+/// Whether `heading` reads as a rate, as `rx bytes/s` does, and not as `server/attribute`.
+pub(super) fn is_rate(heading: &[u8]) -> bool {
+    const UNITS: [&str; 5] = ["s", "sec", "second", "min", "minute"];
+    split_heading(heading).is_some_and(|(_, unit)| {
+        let unit = unit.strip_suffix(b")").or(unit.strip_suffix(b"]")).unwrap_or(unit);
+        UNITS.iter().any(|known| unit.eq_ignore_ascii_case(known.as_bytes()))
+    })
+}
+
 /// The two parts of a heading spelled `server/attribute`.
 pub(super) fn split_heading(heading: &[u8]) -> Option<(&[u8], &[u8])> {
     let slash = heading.iter().take_while(|&&byte| byte != b'{').position(|&byte| byte == b'/')?;

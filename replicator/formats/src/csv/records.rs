@@ -10,7 +10,7 @@ use std::{
     ops::Range,
 };
 
-use crate::{ReadError, lines::BYTE_ORDER_MARK};
+use crate::{ReadError, lines::BYTE_ORDER_MARK, notation::scan_braces};
 
 /// The most bytes in one row of a CSV file.
 pub const ROW_BYTES_MAX: usize = 32 << 20;
@@ -244,6 +244,26 @@ impl<'a> Record<'a> {
             Some(&end) => self.cell_ends[column - 1] + 1..end,
             None => 0..0,
         }
+    }
+
+    /// This record with each unquoted `name{a="1",b="2"}` as one cell. `ends` is scratch space.
+    pub(super) fn with_whole_braces<'b>(self, ends: &'b mut Vec<usize>) -> Record<'b>
+    where
+        'a: 'b,
+    {
+        ends.clear();
+        let mut closed_at = 0;
+        for column in 0..self.len() {
+            let Range { start, end } = self.bounds(column);
+            if start >= closed_at
+                && !self.cell(column).0.starts_with(b"\"")
+                && let Some(open) = memchr::memchr(b'{', &self.bytes[start..end])
+            {
+                closed_at = scan_braces(self.bytes, start + open, |_, _| {}).unwrap_or(0);
+            }
+            ends.extend((end >= closed_at).then_some(end));
+        }
+        Record { cell_ends: ends, ..self }
     }
 
     pub(super) fn cells(self) -> impl Iterator<Item = Cell<'a>> {

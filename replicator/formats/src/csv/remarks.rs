@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, hash::BuildHasher};
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 
-use super::{header::Header, numbers::Numbers, records::Records};
+use super::{header::Header, label_column, numbers::Numbers, records::Records};
 use crate::{ReadError, lines::excerpt};
 
 /// Whether `cell`, which is no number, reads as words and not as a number gone wrong.
@@ -61,20 +61,15 @@ fn check_rows_stay_apart(
     head: &[u8],
     separator: u8,
 ) -> Result<(), ReadError> {
-    let naming = [Some(header.time), header.date, header.server, header.long.map(|it| it.0)];
     let (mut rows, mut seen) = (Records::of(head, separator), HashMap::new());
-    let hasher = DefaultHashBuilder::default();
+    let (hasher, mut ends) = (DefaultHashBuilder::default(), Vec::new());
     while let Ok(Some(row)) = rows.next() {
-        let names = hasher.hash_one(naming.map(|column| column.map(|it| row.cell(it).0)));
+        let row = row.with_whole_braces(&mut ends);
+        let names = hasher.hash_one(header.naming_cells(row));
         let remarks: Vec<_> = columns.range(..row.len()).map(|&it| row.cell(it).0).collect();
         let (remarks, time) = (hasher.hash_one(remarks), row.cell(header.time).bare());
         if !time.is_empty() && *seen.entry(names).or_insert(remarks) != remarks {
-            return Err(ReadError::Format(format!(
-                "rows at {} are told apart only by {}; spell that into the attribute, as \
-                 name{{label=\"value\"}}, or head the column `server`",
-                excerpt(time),
-                headings(header, columns),
-            )));
+            return Err(label_column::refusal(time, &headings(header, columns)));
         }
     }
     Ok(())

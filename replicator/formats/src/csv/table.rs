@@ -7,7 +7,7 @@ use twinmon_model::{INSTANCE_LABEL, Reason, Timestamp};
 
 use super::{
     header::Header,
-    names,
+    label_column, names,
     numbers::Numbers,
     records::{Record, Records},
     remarks,
@@ -70,6 +70,9 @@ impl Table {
         separator: u8,
         intake: &mut Intake,
     ) -> Result<(), ReadError> {
+        if self.header.server.is_none() && !intake.has_default_server() {
+            check_no_rates(&self.header)?;
+        }
         let mut rows = Records::of(head, separator);
         // Whatever is wrong with a row is reported when it is read.
         while let Ok(Some(row)) = rows.next() {
@@ -79,6 +82,7 @@ impl Table {
             }
         }
         self.remark_columns = remarks::find(&self.header, head, separator)?;
+        label_column::check(&self.header, head, separator)?;
         if !self.remark_columns.is_empty() {
             let headings = remarks::headings(&self.header, &self.remark_columns);
             intake.note(format!("these columns are left out: {headings}"));
@@ -99,6 +103,9 @@ impl Table {
         record: Record<'_>,
         intake: &mut Intake,
     ) -> Result<(), ReadError> {
+        let mut ends = Vec::new();
+        let is_split = record.len() > self.named_columns && self.header.long.is_some();
+        let record = if is_split { record.with_whole_braces(&mut ends) } else { record };
         let text = self.header.time_in(record, &mut self.joined_time);
         let time = match self.header.counts_minutes.then(|| minute_count(text)).flatten() {
             Some(time) if self.relative_times => time,
@@ -264,6 +271,20 @@ impl Table {
         let heading = excerpt(&self.header.headings[column]);
         format!("line {}, column {} {heading}: {cause}", record.line, column + 1)
     }
+}
+
+/// Where headings name the servers, `rx bytes/s` would become the attribute `s` of `rx bytes`.
+fn check_no_rates(header: &Header) -> Result<(), ReadError> {
+    let mut columns = header.value_columns().into_iter();
+    let Some(column) = columns.find(|&it| names::is_rate(&header.headings[it])) else {
+        return Ok(());
+    };
+    Err(ReadError::Format(format!(
+        "column {} {} may be a rate or server/attribute; for a rate, pass --server or add a server \
+         column, and otherwise head it attribute{{instance=\"server\"}}",
+        column + 1,
+        excerpt(&header.headings[column]),
+    )))
 }
 
 /// Two columns of one name would overwrite each other's values without a trace.

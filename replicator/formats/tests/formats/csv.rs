@@ -59,6 +59,38 @@ fn names() {
 }
 
 #[test]
+fn labels_need_no_quotes_around_their_commas() {
+    let both = r#"s/disk{dev="a",mount="/"} 1 @T | s/disk{dev="b",mount="/"} 2 @T"#;
+    let [first, second] = ["a", "b"].map(|dev| format!(r#"disk{{mount="/",dev="{dev}"}}"#));
+    check(&format!("time,server,attribute,value\n@T,s,{first},1\n@T,s,{second},2"), both, "");
+    check(&format!("name,time,host,value,note\n{first},@T,s,1,x\n{second},@T,s,2,y"), both, "");
+    check(&format!("time,server,{first},{second}\n@T,s,1,2"), both, "");
+}
+
+#[test]
+fn rows_that_share_a_time_need_not_hide_a_label() {
+    check("time,s/a,s/b\n@T,1,\n@T,n/a,2", "s/a 1 @T | s/b 2 @T", "");
+    check("time,host,a,b\n@T,s,1,\n@T,t,2,", "s/a 1 @T | t/a 2 @T", "");
+    check("time,s/a,s/b\n@T,1,\ntime,s/c,s/d\n@T,2,", "s/a 1 @T | s/c 2 @T", "");
+    let rows = |last: &str| {
+        let rows = (0..20).map(|minute| format!("{},1,2\n", TIME + minute * 60_000));
+        format!("time,s/a,s/b\n{}{TIME},{last},4", rows.collect::<String>())
+    };
+    assert_eq!(read(&rows("3")).samples.len(), 42);
+    check(&rows("/var"), "", "told apart only by \"s/a\"");
+}
+
+#[test]
+fn utf16_is_refused_without_its_bytes() {
+    let text = "\u{feff}time,s/a\r\n2027-01-31T10:00:00Z,1\r\n";
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<_> = text.encode_utf16().flat_map(order).collect();
+        let outcome = read_with(&bytes[..], CsvOptions::default());
+        assert_eq!(outcome.error.as_deref(), Some("the file is not UTF-8 text; save it as UTF-8"));
+    }
+}
+
+#[test]
 fn a_repeated_quoted_cell_is_read_like_a_new_one() {
     let row = |attribute: &str| format!("@T,s,\"{attribute}\",1\n");
     let rows = ["a\nb", "a\nb", "a\nb", "a\nb\"\","].map(row).concat();
@@ -79,6 +111,12 @@ fn faults_are_named_with_their_place() {
         ("time,a\n@T,1", "", "pass --server"),
         ("time,server,mode,a\n@T,s,idle,1\n@T,s,user,2", "", "told apart only by \"mode\""),
         ("time,host,name,cpu,value\n@T,s,a,0,1\n@T,s,a,1,2", "", "told apart only by \"cpu\""),
+        ("time,host,mount,used\n@T,s,/,1\n@T,s,/var,2", "", "told apart only by \"mount\""),
+        ("time,host,cpu,usage\n@T,s,0,1.5\n@T,s,1,2.5", "", "told apart only by \"cpu\""),
+        ("time,s/use,s/cpu\n@T,5,0\n@T,6,1\n1801389660,7,0\n1801389660,8,1", "", "by \"s/cpu\""),
+        ("time,s/a,rx bytes/s\n@T,1,2", "", "column 3 \"rx bytes/s\" may be a rate"),
+        ("time,tx (kB/Sec)\n@T,1", "", "for a rate, pass --server"),
+        ("time,server,attribute,value\n@T,s,a{b=\"1\",c},1", "", "line 2: the row has more cells"),
         ("time,s/a\n@T,about 5\n@T,1", "s/a 1 @T", "\"about 5\" is not a number"),
         ("minute,s/a\n0,1", "", "--end-at"),
         ("time,s/a,s/a\n@T,1,2", "", "columns 2 and 3 are both headed \"s/a\""),
