@@ -5,7 +5,7 @@ use std::io::{Write, stdout};
 use anyhow::{Result, ensure};
 use twinmon_client::{Access, MAIN_SITE, Sites};
 
-use crate::{exporters::Exporters, settings::Settings};
+use crate::{counters::statsd, exporters::Exporters, settings::Settings};
 
 /// Prints what the agent would do, without a secret. It fails if anything is at fault.
 pub fn print(settings: &Settings, access: &Access, exporters: &Exporters) -> Result<()> {
@@ -18,7 +18,7 @@ pub fn print(settings: &Settings, access: &Access, exporters: &Exporters) -> Res
     writeln!(out, "spool {} ({} MiB)", settings.spool.display(), settings.spool_bytes_max >> 20)?;
     writeln!(out, "counters at {}", settings.socket)?;
     if let Some(address) = &settings.statsd {
-        writeln!(out, "StatsD at {address}")?;
+        writeln!(out, "StatsD at {}", statsd::resolve(address)?)?;
     }
     for target in exporters.scrapers.iter().map(|scraper| &scraper.target) {
         let (origin, path) = (target.url.origin().ascii_serialization(), target.url.path());

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, ErrorKind},
-    net::{ToSocketAddrs, UdpSocket},
+    net::{SocketAddr, ToSocketAddrs, UdpSocket},
     sync::Arc,
     thread,
 };
@@ -27,6 +27,15 @@ const BURST_DATAGRAMS_MAX: usize = 64;
 /// More than the kernel's queue holds, and yet an end, whatever keeps arriving.
 const DRAIN_BURSTS_MAX: usize = 256;
 
+/// Where to listen for `address`.
+pub fn resolve(address: &str) -> Result<SocketAddr> {
+    let advice =
+        || format!("cannot take StatsD at {address:?} (write HOST:PORT, as in 127.0.0.1:8125)");
+    // StatsD's clients send to IPv4's `localhost`.
+    let found = address.to_socket_addrs().with_context(advice)?.min_by_key(SocketAddr::is_ipv6);
+    found.with_context(advice)
+}
+
 pub struct Statsd {
     socket: UdpSocket,
     counters: Arc<Counters>,
@@ -41,15 +50,8 @@ impl Statsd {
         gauges: SignedGauges,
         counters: Arc<Counters>,
     ) -> Result<Arc<Self>> {
-        let bind = || {
-            let mut addresses: Vec<_> = address.to_socket_addrs()?.collect();
-            // StatsD's clients send to IPv4's `localhost`.
-            addresses.sort_by_key(|address| address.is_ipv6());
-            UdpSocket::bind(&addresses[..addresses.len().min(1)])
-        };
-        let socket = bind().with_context(|| {
-            format!("cannot take StatsD at {address:?} (write HOST:PORT, as in 127.0.0.1:8125)")
-        })?;
+        let socket = UdpSocket::bind(resolve(address)?)
+            .with_context(|| format!("cannot take StatsD at {address:?}"))?;
         socket.set_nonblocking(true)?;
         socket2::SockRef::from(&socket).set_recv_buffer_size(QUEUE_BYTES)?;
         info!("taking StatsD at {}", socket.local_addr()?);
