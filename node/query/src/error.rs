@@ -36,6 +36,9 @@ pub enum QueryError {
     /// Some of the data cannot be reached or read.
     #[error("{0}")]
     Unavailable(String),
+    /// The nodes refuse the credential, so that no part of an answer can be had.
+    #[error("{0}")]
+    Denied(String),
     /// A fault in twinmon.
     #[error("internal error: {0}")]
     Internal(String),

@@ -49,12 +49,41 @@ pub(crate) fn parse(text: &str) -> Result<Expr> {
             "the query takes {length} bytes; the limit is {QUERY_BYTES_MAX}"
         )));
     }
-    promql_parser::parser::parse(&respell(text)?).map_err(|cause| match &*cause {
-        "invalid promql query" => {
-            invalid("an operator, operand or bracket is missing or misplaced")
-        }
-        _ => invalid(cause.replace("' or '= ", "' or '")),
+    let parsed = respell(text).and_then(|text| {
+        promql_parser::parser::parse(&text).map_err(|cause| match &*cause {
+            "invalid promql query" => {
+                invalid("an operator, operand or bracket is missing or misplaced")
+            }
+            _ => invalid(cause.replace("' or '= ", "' or '")),
+        })
+    });
+    parsed.map_err(|error| match dotted_name(text) {
+        Some(name) => invalid(format!(
+            "a name with a dot needs quotes: write {{\"{name:.200}\"}} for a metric, or \
+             \"{name:.200}\" for a label"
+        )),
+        None => error,
     })
+}
+
+/// The first name in `text` that has a dot and no quotes, as Graphite and StatsD names are typed.
+fn dotted_name(text: &str) -> Option<&str> {
+    let in_name = |next: char| next.is_ascii_alphanumeric() || "_:.".contains(next);
+    // Anywhere else a hyphen may be a minus.
+    let is_alone = text.trim().chars().all(|next| in_name(next) || next == '-');
+    let mut rest = skip_blanks(text);
+    while !rest.is_empty() {
+        let mut length = token_length(rest, false, false);
+        if rest.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {
+            let ends = |next: char| !(in_name(next) || (is_alone && next == '-'));
+            length = rest.find(ends).unwrap_or(rest.len());
+            if rest[..length].contains('.') {
+                return Some(&rest[..length]);
+            }
+        }
+        rest = skip_blanks(&rest[length..]);
+    }
+    None
 }
 
 /// The matchers of a selector in a tree from [`parse`].
@@ -213,6 +242,20 @@ mod tests {
         );
         assert_eq!(matchers(r"{a=~`\d{x}`,b!~'\'',}"), r"a Matches \d{x}; b NotMatches '");
         assert_eq!(matchers(r#"{a!~".*"}"#), "a NotMatches .*");
+    }
+
+    #[test]
+    fn a_dotted_name_is_shown_in_quotes() {
+        for (text, name) in [
+            ("app.hits", "app.hits"),
+            ("web-1.disk.0.read", "web-1.disk.0.read"),
+            ("1.5 * rate(disk.all.read{a='b.c'}[5m])", "disk.all.read"),
+            ("up{host.name='a'}", "host.name"),
+        ] {
+            let said = parse(text).unwrap_err().to_string();
+            assert!(said.contains(&format!("{{\"{name}\"}}")), "{text}: {said}");
+        }
+        assert!(!parse("up{a='b.c'} + 1.5 +").unwrap_err().to_string().contains("quotes"));
     }
 
     #[test]

@@ -44,6 +44,11 @@ impl Client {
         {
             return Ok(replies);
         }
+        // The twin that is down would refuse the same credential.
+        let is_denial = |(_, error): &(_, CallError)| matches!(error, CallError::Denied(_));
+        if let (Some(at), [None, None]) = (errors.iter().position(is_denial), &replies) {
+            errors = vec![errors.swap_remove(at)];
+        }
         Err(self.recheck(topology, combine(errors)).await)
     }
 }

@@ -52,6 +52,9 @@ impl Client {
                         .into_iter()
                         .flatten()
                         .for_each(|(_, mut found)| labels.found.append(&mut found)),
+                    Err(ReadError::Pair { cause: denied @ CallError::Denied(_), .. }) => {
+                        return Err(ReadError::Cluster(denied));
+                    }
                     Err(error) => labels.missing.push(error),
                 }
             }

@@ -2,12 +2,13 @@
 //!
 //! Start at [`Client`]. `examples/report.rs` writes a report and reads it back.
 
+mod address_book;
 mod ask_pair;
 mod both;
 mod client;
 mod doubt;
 mod labels;
-mod address_book;
+mod lone;
 mod metrics;
 mod peer;
 mod read;

@@ -95,8 +95,10 @@ impl Read {
         for source in sources.iter_mut().filter(|source| source.held.is_empty()) {
             let gone = || Err(CallError::Failed("its reader stopped".into()));
             let page = source.pages.recv().await.unwrap_or_else(gone);
-            let page =
-                page.map_err(|cause| ReadError::Pair { pair: source.pair.clone(), cause })?;
+            let page = page.map_err(|cause| match cause {
+                CallError::Denied(_) => ReadError::Cluster(cause),
+                cause => ReadError::Pair { pair: source.pair.clone(), cause },
+            })?;
             self.damage.extend(page.unreadable);
             source.ended = page.more_after.is_none();
             (source.held, source.more_after) = (page.series, page.more_after);
@@ -135,7 +137,7 @@ impl Read {
 /// Why a read gave less than all.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
-    /// No node would say what the cluster looks like.
+    /// No node would say what the cluster looks like, or the credential is refused.
     #[error("{0}")]
     Cluster(CallError),
     /// Neither twin of a pair answered, or one stayed too busy to.

@@ -16,7 +16,7 @@ use twinmon_query::{
     Tenure, Work,
 };
 
-use super::{SMALL_BYTES, compute, unreachable_pair};
+use super::{SMALL_BYTES, compute, failed_call, unreachable_pair};
 
 /// How often a fragment is begun, when nodes fail halfway or the topology changes under it.
 const ATTEMPTS_MAX: u32 = 6;
@@ -38,6 +38,8 @@ pub(super) struct Gathered {
     pub missing_pairs: Vec<(String, CallError)>,
     /// What could not be read, and no twin made up for.
     pub damage: BTreeSet<String>,
+    /// A warning for each twin that answered alone and may be behind.
+    pub lone_twins: BTreeSet<String>,
 }
 
 enum Failure {
@@ -60,17 +62,16 @@ pub(super) async fn gather(
     allows_partial: bool,
     budget: &Arc<Budget>,
 ) -> Result<Gathered, QueryError> {
-    let unavailable = |error: CallError| QueryError::Unavailable(error.to_string());
     let mut attempt = 1;
     loop {
-        let topology = client.topology().await.map_err(unavailable)?;
+        let topology = client.topology().await.map_err(failed_call)?;
         let is_last = attempt == ATTEMPTS_MAX;
         let round = Round { client, topology: &topology, fragment: &fragment, budget, is_last };
         match round.gather(allows_partial).await {
             Ok(gathered) => return Ok(gathered),
             Err(Failure::Query(error)) => return Err(error),
             Err(Failure::Pair(error) | Failure::Passing(error)) if is_last => {
-                return Err(unavailable(error));
+                return Err(failed_call(error));
             }
             Err(Failure::Passing(CallError::Stale(_))) => {}
             Err(_) => tokio::time::sleep(FIRST_PAUSE * (1 << (attempt - 1))).await,
@@ -138,10 +139,15 @@ impl Round<'_> {
     /// The result for the servers that `pair` owns throughout.
     async fn settled_servers(&self, pair: PairId) -> Result<Gathered, Failure> {
         let enabled = self.topology.pair(pair).nodes.iter().filter(|node| node.enabled);
-        let work = if enabled.count() > 1 { Work::ResultAndFingerprint } else { Work::Result };
+        let has_twins = enabled.count() > 1;
+        let work = if has_twins { Work::ResultAndFingerprint } else { Work::Result };
         let twins = self.ask_twins(pair, work, Tenure::Whole).await?;
         let mut gathered = Gathered::default();
         gathered.note_damage(self, &twins).await;
+        if has_twins && let [Some(lone), None] | [None, Some(lone)] = &twins {
+            let range = self.fragment.selection().range;
+            gathered.lone_twins.extend(self.client.lone_twin_warning(&lone.node, range).await);
+        }
         match twins {
             [Some(first), Some(second)] if first.fingerprint() != second.fingerprint() => {
                 gathered.append(self.reconcile([first, second]).await?);
@@ -248,6 +254,7 @@ impl Round<'_> {
         let replies = replies.map_err(|error| match error {
             CallError::Stale(_) => Failure::Passing(error),
             CallError::Overloaded(_) if !self.is_last => Failure::Passing(error),
+            CallError::Denied(_) => Failure::Query(failed_call(error)),
             _ => Failure::Pair(error),
         })?;
         let mut twins = [None, None];
@@ -354,6 +361,7 @@ impl Gathered {
         self.partial.append(other.partial);
         self.bytes += other.bytes;
         self.damage.append(&mut other.damage);
+        self.lone_twins.append(&mut other.lone_twins);
     }
 
     /// Notes the damage that no sound twin makes up for.

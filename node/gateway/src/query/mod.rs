@@ -12,7 +12,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::{sync::Semaphore, time::timeout};
-use twinmon_client::{Client, ReadError};
+use twinmon_client::{CallError, Client, ReadError};
 use twinmon_model::{LabelQuery, Selection, format_duration};
 use twinmon_query::{Answer, Budget, Census, Fragment, Plan, Query, QueryError, TIMEOUT_MAX};
 
@@ -99,7 +99,10 @@ impl Querier {
     ) -> Result<(Vec<String>, Vec<String>), QueryError> {
         let budget = Budget::new(options.timeout);
         let look_up = async {
-            let unavailable = |error: ReadError| QueryError::Unavailable(error.to_string());
+            let unavailable = |error| match error {
+                ReadError::Cluster(cause) => failed_call(cause),
+                error => QueryError::Unavailable(error.to_string()),
+            };
             let labels = self.client.labels(selection.clone(), wanted.clone()).await;
             let mut labels = labels.map_err(unavailable)?;
             let warn = |error| match error {
@@ -173,6 +176,7 @@ impl Querier {
             (Vec::new(), Vec::new(), BTreeSet::new());
         for gathered in all {
             partials.push(gathered.partial);
+            warnings.extend(gathered.lone_twins);
             warnings.extend(
                 gathered.damage.into_iter().map(|what| format!("samples may be missing: {what}")),
             );
@@ -187,6 +191,13 @@ impl Querier {
             compute(budget, is_small, move |budget| plan.finish(partials, budget)).await?;
         answer.warnings.0.extend(warnings);
         Ok(Answered { answer, missing_pairs, _budget: budget.clone() })
+    }
+}
+
+fn failed_call(error: CallError) -> QueryError {
+    match error {
+        CallError::Denied(cause) => QueryError::Denied(cause),
+        error => QueryError::Unavailable(error.to_string()),
     }
 }
 

@@ -128,6 +128,8 @@ impl IntoResponse for ApiError {
             E::Timeout(_) => (StatusCode::SERVICE_UNAVAILABLE, "timeout"),
             E::Busy(_) | E::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             E::Cancelled => (StatusCode::SERVICE_UNAVAILABLE, "canceled"),
+            // It is this gateway's own credential that the nodes refuse, not the sender's.
+            E::Denied(_) => (StatusCode::BAD_GATEWAY, "denied"),
             E::Internal(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
         };
         let body = json!({ "status": "error", "errorType": kind, "error": self.0.to_string() });

@@ -128,9 +128,13 @@ impl Session {
             return Err(CallError::Denied(format!("the credential {name:?} has been revoked")));
         }
         match needed {
-            Some(needed) if !role.allows(needed) => Err(CallError::Denied(format!(
-                "the credential {name:?} has the role {role}, and {what} needs the role {needed}"
-            ))),
+            Some(needed) if !role.allows(needed) => {
+                // Nobody can be issued the role of a node.
+                let needed = if needed == Role::Node { Role::Admin } else { needed };
+                Err(CallError::Denied(format!(
+                    "the credential {name:?} has the role {role}, and {what} needs the role {needed}"
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -175,7 +179,7 @@ impl Session {
             let request: Request = frame::decode(&message?)?;
             match &request {
                 Request::GetCredential(call) if call.0 == self.caller.credential.name => {}
-                _ => self.check(request.name(), request.role())?,
+                _ => self.check("this", request.role())?,
             }
             self.host.node.call(request).await
         };
