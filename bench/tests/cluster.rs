@@ -47,7 +47,7 @@ fn init_keeps_secrets_private_and_refuses_what_cannot_work() -> Result<()> {
     let again = refusal("cluster init DIR --pair q=127.0.0.1:1,127.0.0.1:2", &folder)?;
     assert!(again.contains("exists already"), "{again}");
     let serve = refusal("serve --data DIR --http 127.0.0.1:0 --quic 127.0.0.1:0", &folder)?;
-    assert!(serve.contains("no node"), "{serve}");
+    assert!(serve.contains("give --data one of them"), "{serve}");
     assert_eq!(fs::read(folder.join("admin.toml"))?, admin);
     Ok(())
 }

@@ -12,6 +12,7 @@ use twinmon_bench::{
     expansion,
     harness::{Cluster, free_address, get, output, post, program},
 };
+use twinmon_client::Access;
 use twinmon_model::{Clock, SystemClock};
 
 const SERVERS: usize = 40;
@@ -93,6 +94,7 @@ fn an_unsafe_command_says_why_and_changes_nothing() -> Result<()> {
     refused(&cluster, &["promote", "p9"], "no pair \"p9\"");
     let moves = cluster.run(&["cluster", "add-pair", &spelled("p2")?, "--dry-run"])?;
     let moved = moves.lines().filter(|line| line.starts_with("p1 -> p2")).count();
+    assert!(moves.ends_with("; nothing changed\n"), "{moves}");
     assert!(moved > 0 && moves.contains(&format!("{moved} of the {SERVERS} servers")), "{moves}");
 
     cluster.nodes[1].process.kill()?;
@@ -146,8 +148,19 @@ fn a_single_node_grows_and_its_access_files_outlive_it() -> Result<()> {
     assert!(status(&cluster)?[0]["serves_until"].is_string());
     assert_eq!([count(&cluster, "early")?, count(&cluster, "ahead")?], [SERVERS; 2]);
 
+    assert!(status(&cluster)?[0]["takes_writes_until"].is_string());
+    assert!(cluster.run(&["cluster", "status"])?.contains("but still takes its servers' writes"));
+    refused(&cluster, &["forget", "main", "--yes"], "still takes its servers' writes until 20");
+    let addresses = || anyhow::Ok(Access::load(cluster.access("collector"))?.addresses);
+    assert_eq!(addresses()?.len(), 3);
+
     cluster.nodes[0].process.kill()?;
-    cluster.run(&["cluster", "forget", "main"])?;
+    cluster.run(&["cluster", "forget", "main", "--now"])?;
+    let p2 = &status(&cluster)?[0]["nodes"];
+    assert_eq!(
+        Access::load(cluster.access("reader"))?.addresses,
+        [0, 1].map(|at| p2[at]["address"].as_str().unwrap_or(""))
+    );
     import(&cluster, "late", -5)?;
     let counts = [count(&cluster, "early")?, count(&cluster, "ahead")?, count(&cluster, "late")?];
     assert_eq!((counts, states(&cluster)?), ([0, SERVERS, SERVERS], "p2 working".into()));

@@ -175,7 +175,9 @@ fn a_real_node_exporter_is_scraped_and_agrees_with_the_built_in_collectors() -> 
 #[test]
 fn an_agent_sleeps_through_ring_changes_and_outlives_the_nodes_in_its_access_file() -> Result<()> {
     let mut cluster = Cluster::pairs(1)?;
-    let (access, times) = (cluster.access("collector"), recent_times(6));
+    // A copy, as on another machine, which the cluster's commands do not update.
+    let (access, times) = (cluster.directory().join("copy.toml"), recent_times(6));
+    std::fs::copy(cluster.access("collector"), &access)?;
     cluster.nodes.iter_mut().try_for_each(|node| node.process.kill())?;
     Agent::start(&cluster, &access, &[])?.report(&times[..2])?;
     cluster.nodes.iter_mut().try_for_each(|node| node.start())?;
@@ -191,7 +193,7 @@ fn an_agent_sleeps_through_ring_changes_and_outlives_the_nodes_in_its_access_fil
     agent.stop()?;
 
     cluster.nodes[..2].iter_mut().try_for_each(|node| node.process.kill())?;
-    cluster.run(&["cluster", "forget", "p1"])?;
+    cluster.run(&["cluster", "forget", "p1", "--now"])?;
     let mut agent = Agent::start(&cluster, &access, &[])?;
     agent.report(&times[3..])?;
     wait_for_empty_spool(&cluster);

@@ -36,11 +36,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let selector = twinmon_query::parse_selector(&args.selector).context("bad selector")?;
     let selection = Selection::new(selector, args.range.range()?);
     let client = args.access.connect(Role::Read)?;
+    // A task of its own, so that a slow reader of the output does not make a twin seem silent.
+    let (asking, asked) = (client.clone(), selection.clone());
+    let warnings = tokio::spawn(async move { asking.lone_twin_warnings(&asked).await });
     let written = match args.format {
         Format::Csv => write_csv(&client, selection).await,
         Format::Prometheus => write_lines(&client, selection, LineFormat::Prometheus).await,
         Format::Influx => write_lines(&client, selection, LineFormat::Influx).await,
     };
+    if written.is_ok() {
+        warnings.await?.iter().for_each(|warning| eprintln!("twinmon: {warning}"));
+    }
     client.close().await;
     written
 }
@@ -71,7 +77,8 @@ async fn write_each(
     mut write: impl FnMut(&Series) -> io::Result<()>,
 ) -> anyhow::Result<()> {
     let querier = twinmon_gateway::Querier::new(client.clone());
-    let stored = querier.export_views(selection, |series| write(series).context(UNWRITABLE)).await?;
+    let stored =
+        querier.export_views(selection, |series| write(series).context(UNWRITABLE)).await?;
     if stored.selectors.is_empty() {
         return Ok(());
     }

@@ -47,11 +47,13 @@ pub struct Scope {
 /// The times that a command reads.
 #[derive(clap::Args)]
 pub struct RangeArgs {
-    /// The first instant, in RFC 3339 or Unix seconds [default: the oldest stored]
+    /// The first instant, such as -1h, 2026-05-01T12:00 (UTC) or Unix seconds [default: the oldest stored]
     #[arg(long, value_name = "T")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::values::parse_time)]
     from: Option<Timestamp>,
     /// The last instant [default: the newest stored]
     #[arg(long, value_name = "T")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::values::parse_time)]
     to: Option<Timestamp>,
 }
 

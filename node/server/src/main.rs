@@ -2,6 +2,7 @@
 
 mod backup;
 mod cluster;
+mod confirm;
 mod directory;
 mod export;
 mod import;
@@ -9,6 +10,7 @@ mod list;
 mod query;
 mod retention;
 mod serve;
+mod values;
 mod view;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};

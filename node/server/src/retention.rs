@@ -1,11 +1,8 @@
 //! `twinmon retention`: shows or sets how long samples are kept.
 
-use std::{
-    io::{self, IsTerminal},
-    time::Duration,
-};
+use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::ensure;
 use futures::future::join_all;
 use indicatif::{DecimalBytes, HumanCount};
 use twinmon_client::{
@@ -13,6 +10,8 @@ use twinmon_client::{
     call::{GetRetention, ListSegments},
 };
 use twinmon_model::{Clock, Day, RETENTION_KEY, SystemClock, format_duration, parse_duration};
+
+use crate::confirm::confirm;
 
 /// Days expire whole, so less would mean nothing, and is likelier a slip of the unit.
 const RETENTION_MIN: Duration = Duration::from_secs(24 * 3600);
@@ -57,7 +56,7 @@ async fn change(client: &Client, wanted: Duration, is_confirmed: bool) -> anyhow
             format_duration(present)
         );
         if describe_loss(client, first_kept).await? && !is_confirmed {
-            confirm().await?;
+            confirm("retention").await?;
         }
     }
     Ok(client.set_record(RETENTION_KEY, Some(spelled)).await?)
@@ -89,17 +88,4 @@ async fn describe_loss(client: &Client, first_kept: Day) -> anyhow::Result<bool>
         }
     }
     Ok(may_lose)
-}
-
-async fn confirm() -> anyhow::Result<()> {
-    eprint!("This cannot be undone. Go on? [y/N] ");
-    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?;
-    let answer = answer.transpose().context("cannot read the answer")?.unwrap_or_default();
-    if !io::stdin().is_terminal() {
-        eprintln!();
-    }
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => bail!("retention is unchanged; answer y, or pass --yes"),
-    }
 }

@@ -7,7 +7,8 @@ mod manifest;
 pub mod restore;
 
 use std::{
-    collections::BTreeMap,
+    cell::RefCell,
+    collections::BTreeSet,
     fs::{self, File},
     io::Write,
     path::{Path, PathBuf},
@@ -68,6 +69,7 @@ async fn back_up(client: &Client, authority: String, args: &Args) -> anyhow::Res
         client,
         folder: segments_folder(&args.dest),
         progress: ProgressBar::new(0).with_style(style),
+        fetched: RefCell::default(),
     };
     let taken = SystemClock.now();
     let saved = join_all(members.iter().map(|member| fetcher.save(member))).await;
@@ -101,13 +103,13 @@ async fn back_up(client: &Client, authority: String, args: &Args) -> anyhow::Res
     let manifest = Manifest { taken, authority, records: records.iter().cloned().collect(), nodes };
     File::open(&fetcher.folder)?.sync_all()?;
     manifest.save(&args.dest)?;
-    let size_bytes = prune(&fetcher.folder, &manifest)?;
+    let (size_bytes, fetched_bytes) = prune(&fetcher.folder, &manifest, &fetcher.fetched.take())?;
     println!(
         "{} holds {} as of {taken}: {}, of which {} fetched now",
         args.dest.display(),
         manifest.nodes.keys().map(String::as_str).collect::<Vec<_>>().join(", "),
         DecimalBytes(size_bytes),
-        DecimalBytes(fetcher.progress.position()),
+        DecimalBytes(fetched_bytes),
     );
     failures.extend(damage);
     ensure!(failures.is_empty(), failures.join("; "));
@@ -146,6 +148,8 @@ struct Fetcher<'a> {
     client: &'a Client,
     folder: PathBuf,
     progress: ProgressBar,
+    /// The names of the segments fetched. Both twins may bring the same one at once.
+    fetched: RefCell<BTreeSet<String>>,
 }
 
 impl Fetcher<'_> {
@@ -162,6 +166,7 @@ impl Fetcher<'_> {
         // Twins' finished days are the same segments, so the other may have brought one meanwhile.
         for info in lacking.into_iter().filter(is_lacking) {
             self.fetch(&member.name, info).await?;
+            self.fetched.borrow_mut().insert(segment_name(info.id));
         }
         let outline = self.client.ask(&member.name, GetOutline { range: TimeRange::ALL }).await?;
         Ok((SavedNode { pair: member.pair.clone(), files, segments }, outline))
@@ -192,19 +197,26 @@ impl Fetcher<'_> {
     }
 }
 
-/// Removes the segments that `manifest` does not name, and gives the size of the rest.
-fn prune(folder: &Path, manifest: &Manifest) -> anyhow::Result<u64> {
-    let (named, mut size_bytes) = (manifest.segments(|_| true), 0);
+/// Removes the segments that `manifest` does not name, and gives the size of the rest and of
+/// those among them that were `fetched`.
+fn prune(
+    folder: &Path,
+    manifest: &Manifest,
+    fetched: &BTreeSet<String>,
+) -> anyhow::Result<(u64, u64)> {
+    let (named, mut size_bytes, mut fetched_bytes) = (manifest.segments(|_| true), 0, 0);
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         if named.contains(&name) {
-            size_bytes += entry.metadata()?.len();
+            let bytes = entry.metadata()?.len();
+            size_bytes += bytes;
+            fetched_bytes += if fetched.contains(&name) { bytes } else { 0 };
         } else if name.ends_with(".segment") || name.ends_with(".tmp") {
             fs::remove_file(entry.path())?;
         }
     }
-    Ok(size_bytes)
+    Ok((size_bytes, fetched_bytes))
 }
 
 fn verify(folder: &Path) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressIterator};
-use twinmon_model::ManualClock;
+use twinmon_model::{ManualClock, Topology};
 use twinmon_store::{Options, Store};
 use twinmon_wire::{Access, Role, write_private};
 
@@ -55,6 +55,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .context("the restore is unfinished; mend the cause and run it again")?;
     fs::remove_file(&unfinished)?;
     println!("{} is {name} as of {}, with {samples} samples", data.display(), manifest.taken);
+    let topology = Topology::from_records(&manifest.records.iter().cloned().collect())?;
+    if !topology.is_single() {
+        eprintln!(
+            "Warning: once started, it joins the cluster as {name}. Start it only if the real \
+             {name} is gone for good, or where it cannot reach the cluster."
+        );
+    }
     Ok(())
 }
 

@@ -16,6 +16,7 @@ use twinmon_rings::{Proposal, RingError};
 use twinmon_wire::{Authority, Credentials};
 
 use super::{
+    access_files,
     init::{parse_pair, require_vacant},
     rings::{Start, announce, rings, show_moves},
 };
@@ -45,7 +46,7 @@ pub async fn run(
     Args { pair: (pair, addresses), out, weight, start, access }: Args,
 ) -> anyhow::Result<()> {
     let access = Access::find(access.access.as_deref(), Role::Admin)?;
-    let (authority, client) = (Authority::of(&access), Client::connect(access)?);
+    let (authority, client) = (Authority::of(&access), Client::connect(access.clone())?);
     let (rings, twins) = (rings(&client), Member::twins(&pair, &addresses));
     let plan = rings.plan_add(&pair, &addresses, weight, start.from.map(Timestamp::minute));
     let Some(out) = out.filter(|_| !start.dry_run) else {
@@ -74,6 +75,7 @@ pub async fn run(
     for twin in &twins {
         writeln!(std::io::stdout(), "{}", out.join(&twin.name).display())?;
     }
+    access_files::update(&access, [], &*client.topology().await?);
     eprintln!(
         "Copy each directory to its machine and run `twinmon serve --member --data DIR` there."
     );

@@ -98,10 +98,27 @@ pub async fn wait(WaitArgs { target, timeout: limit }: WaitArgs) -> anyhow::Resu
     });
     let limit = limit.unwrap_or(Duration::MAX);
     let outcome = timeout(limit, with_progress(&client, node, attempts)).await;
+    let Ok(outcome) = outcome else {
+        let reason = match obstacle {
+            Some(error) => error.to_string(),
+            None => why_behind(&client, node).await,
+        };
+        client.close().await;
+        bail!("{node} has not caught up in {}: {reason}", format_duration(limit));
+    };
     client.close().await;
-    outcome.map_err(|_| anyhow!("{node} has not caught up in {}", format_duration(limit)))??;
+    outcome?;
     eprintln!("{node} has caught up.");
     Ok(())
+}
+
+/// What keeps `node` from catching up, when no attempt has ended yet.
+async fn why_behind(client: &Client, node: &str) -> String {
+    let Some(status) = ask_soon(client, node, GetStatus).await else {
+        return "it does not answer".into();
+    };
+    let remarks = healing_remarks(&status.healing);
+    if remarks.is_empty() { "it is still asking its twin".into() } else { remarks.join("; ") }
 }
 
 pub async fn accept_loss(NodeArgs { node, access }: NodeArgs) -> anyhow::Result<()> {

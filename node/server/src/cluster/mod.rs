@@ -1,6 +1,8 @@
 //! `twinmon cluster`.
 
+mod access_files;
 mod add_pair;
+mod forget;
 mod init;
 mod members;
 mod replace;
@@ -32,7 +34,7 @@ pub enum Command {
     /// Take back a pair's expansion or drain
     Cancel(rings::PairArgs),
     /// Abandon a drained pair and the history on it
-    Forget(rings::PairArgs),
+    Forget(forget::Args),
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
@@ -48,6 +50,6 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
         Command::Drain(args) => rings::drain(args).await,
         Command::Promote(args) => rings::promote(args).await,
         Command::Cancel(args) => rings::cancel(args).await,
-        Command::Forget(args) => rings::forget(args).await,
+        Command::Forget(args) => forget::run(args).await,
     }
 }

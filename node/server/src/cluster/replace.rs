@@ -1,10 +1,6 @@
 //! `twinmon cluster replace`: an empty node in place of a lost one, or beside a single one.
 
-use std::{
-    fs,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::{fs, io::Write, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use twinmon_client::{Access, Client, Role};
@@ -12,6 +8,7 @@ use twinmon_model::{Arrears, Clock, Member, SystemClock, Topology};
 use twinmon_wire::{Authority, is_loopback};
 
 use super::{
+    access_files,
     init::{parse_address, require_vacant},
     members::{Survey, member, twin_of},
 };
@@ -91,11 +88,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return Err(error.context("run the same command again"));
     }
     // The client notes the new address, for as long as the access file lacks it.
-    client.learn(Topology::records_in(&records).cloned().collect())?;
+    let after = client.learn(Topology::records_in(&records).cloned().collect())?;
     client.close().await;
-    if topology.is_single() {
-        add_to_access_files(&admin, &new.address);
-    }
+    access_files::update(&admin, topology.members(), &after);
     writeln!(std::io::stdout(), "{}", directory.display())?;
     eprintln!(
         "Copy the directory to its machine and run `twinmon serve --member --data DIR` there.\n\
@@ -127,21 +122,4 @@ fn describe(topology: &Topology, name: &str, address: Option<String>) -> anyhow:
         );
     }
     Ok(Member { name: name.to_owned(), pair: pair.clone(), address, enabled: true })
-}
-
-/// A single node's access files name only itself, and would be of no use once it is down.
-fn add_to_access_files(admin: &Access, address: &str) {
-    let Some(directory) = admin.address_book.as_deref().and_then(Path::parent) else { return };
-    for role in [Role::Admin, Role::Write, Role::Read] {
-        let path = directory.join(Access::file_name(role));
-        let Ok(mut access) = Access::load(&path) else { continue };
-        if access.authority == admin.authority && !access.addresses.iter().any(|one| one == address)
-        {
-            access.addresses.push(address.to_owned());
-            match access.save(&path) {
-                Ok(()) => eprintln!("Added {address} to {}.", path.display()),
-                Err(error) => eprintln!("{error}"),
-            }
-        }
-    }
 }

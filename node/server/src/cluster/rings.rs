@@ -1,16 +1,17 @@
-//! `twinmon cluster drain`, `promote`, `cancel` and `forget`, and what `add-pair` shares with them.
+//! `twinmon cluster drain`, `promote` and `cancel`, and what `add-pair` and `forget` share with them.
 
 use std::{collections::BTreeMap, io::Write, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use twinmon_client::{Client, Role};
+use twinmon_client::{Access, Client, Role};
 use twinmon_model::{
-    Clock, INSTANCE_LABEL, LabelQuery, PairState, Selection, Selector, Server, SystemClock,
-    TimeRange, Timestamp, Topology,
+    Clock, INSTANCE_LABEL, LabelQuery, Minute, Pair, PairState, Selection, Selector, Server,
+    SystemClock, TimeRange, Timestamp, Topology,
 };
 use twinmon_rings::{Proposal, Rings, due_at};
 
-use crate::AccessArg;
+use super::access_files;
+use crate::{AccessArg, values::parse_time};
 
 /// A dry run counts the servers that have reported this recently.
 const RECENT: Duration = Duration::from_secs(24 * 3600);
@@ -20,9 +21,9 @@ const SCHEDULE_MAX: Duration = Duration::from_secs(30 * 24 * 3600);
 #[derive(clap::Args)]
 pub struct PairArgs {
     /// The pair's name
-    pair: String,
+    pub pair: String,
     #[command(flatten)]
-    access: AccessArg,
+    pub access: AccessArg,
 }
 
 #[derive(clap::Args)]
@@ -40,12 +41,12 @@ pub struct Start {
     #[arg(long)]
     pub dry_run: bool,
     /// Let the new ring apply no sooner than this [default: in two minutes]
-    #[arg(long, value_name = "TIME", value_parser = parse_from)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = parse_from)]
     pub from: Option<Timestamp>,
 }
 
 fn parse_from(text: &str) -> anyhow::Result<Timestamp> {
-    let from: Timestamp = text.parse()?;
+    let from: Timestamp = parse_time(text).map_err(anyhow::Error::msg)?;
     anyhow::ensure!(from <= SystemClock.now().plus(SCHEDULE_MAX), "it is over 30 days ahead");
     Ok(from)
 }
@@ -73,24 +74,20 @@ pub async fn promote(PairArgs { pair, access }: PairArgs) -> anyhow::Result<()> 
 }
 
 pub async fn cancel(PairArgs { pair, access }: PairArgs) -> anyhow::Result<()> {
-    let client = access.connect(Role::Admin)?;
+    let admin = Access::find(access.access.as_deref(), Role::Admin)?;
+    let client = Client::connect(admin.clone())?;
+    let before = client.topology().await?;
     match rings(&client).cancel(&pair).await? {
         PairState::Expanding => eprintln!("Pair {pair} has left. {RETIRE}"),
         _ => eprintln!("Pair {pair} is working."),
     }
+    access_files::update(&admin, before.members(), &*client.topology().await?);
     client.close().await;
     Ok(())
 }
 
-const RETIRE: &str = "Stop its nodes and delete their directories; their credentials are revoked.";
-
-pub async fn forget(PairArgs { pair, access }: PairArgs) -> anyhow::Result<()> {
-    let client = access.connect(Role::Admin)?;
-    rings(&client).forget(&pair).await?;
-    eprintln!("Pair {pair} is forgotten, with the history that it served. {RETIRE}");
-    client.close().await;
-    Ok(())
-}
+pub const RETIRE: &str =
+    "Stop its nodes and delete their directories; their credentials are revoked.";
 
 /// Says what `pair` is now, and what comes next.
 pub async fn announce(client: &Client, pair: &str) -> anyhow::Result<()> {
@@ -103,13 +100,22 @@ pub async fn announce(client: &Client, pair: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The minute from which a drained `pair` is no longer written to, if that is after `now`.
+pub fn takes_writes_until(topology: &Topology, pair: &Pair, now: Timestamp) -> Option<Minute> {
+    let end = topology.layout().end_of(&pair.name);
+    end.filter(|end| pair.state == PairState::Drained && now < end.start())
+}
+
 /// The state of `pair` and its dates, in a sentence.
-pub fn outlook(topology: &Topology, pair: &twinmon_model::Pair, retention: Duration) -> String {
+pub fn outlook(topology: &Topology, pair: &Pair, retention: Duration) -> String {
     let (name, state) = (&pair.name, pair.state);
     match (due_at(topology, pair, retention), topology.layout().change()) {
         (Some(due), _) if state == PairState::Drained => {
+            let writes = takes_writes_until(topology, pair, SystemClock.now())
+                .map(|end| format!(", but still takes its servers' writes until {end}"))
+                .unwrap_or_default();
             format!(
-                "Pair {name} is drained. It serves its history until {due}, and may then be switched off."
+                "Pair {name} is drained{writes}. It serves its history until {due}, and may then be switched off."
             )
         }
         (Some(_), _) if topology.needs_heirs() => {
@@ -153,10 +159,9 @@ pub async fn show_moves(client: &Client, proposal: &Proposal) -> anyhow::Result<
     let (moved, all) = (moves.values().map(Vec::len).sum::<usize>(), names.len());
     writeln!(
         out,
-        "{moved} of the {all} servers of the last day would move, from {}",
+        "{moved} of the {all} servers of the last day would move, from {}; nothing changed",
         from.start()
     )?;
     out.flush()?;
-    eprintln!("Nothing was changed.");
     Ok(())
 }

@@ -9,11 +9,16 @@ use twinmon_client::{
     Client, Role,
     call::{GetRetention, GetStatus, NodeStatus},
 };
-use twinmon_model::{Member, Minute, Pair, PairId, PairState, Stage, Topology, format_duration};
+use twinmon_model::{
+    Clock, Member, Minute, Pair, PairId, PairState, Stage, SystemClock, Topology, format_duration,
+};
 
 use twinmon_rings::due_at;
 
-use super::{members::healing_remarks, rings::outlook};
+use super::{
+    members::healing_remarks,
+    rings::{outlook, takes_writes_until},
+};
 use crate::AccessArg;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,6 +51,8 @@ struct PairReport<'a> {
     stage: Option<Stage>,
     /// When that ring is promoted unasked.
     finishes_at: Option<String>,
+    /// Until when a drained pair is still written to, if that is yet to come.
+    takes_writes_until: Option<String>,
     /// When a drained pair may be switched off.
     serves_until: Option<String>,
     /// What there is to say about its dates, and about what its nodes owe.
@@ -108,6 +115,8 @@ async fn ask_pair<'a>(
         from: change.map(|(_, ring)| ring.from.start().to_string()),
         stage: change.and(layout.stage),
         finishes_at: date.clone().filter(|_| is_changing),
+        takes_writes_until: takes_writes_until(topology, pair, SystemClock.now())
+            .map(|end| end.start().to_string()),
         serves_until: date.filter(|_| !is_changing),
         notes: due.map(|_| outlook(topology, pair, retention)).into_iter().chain(owing).collect(),
         nodes,

@@ -1,6 +1,7 @@
 //! `twinmon import`: files into the cluster.
 
 mod bookmark;
+mod names;
 mod remote;
 mod send;
 mod source;
@@ -12,11 +13,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use jiff::tz::TimeZone;
 use twinmon_client::{Client, Role};
 use twinmon_formats::{CsvOptions, DateOrder, DecimalMark, Intake, Options, Precision, Span};
-use twinmon_model::{
-    Batch, Clock, Reason, Receipt, Refusals, Server, SystemClock, TimeError, Timestamp,
-};
+use twinmon_model::{Batch, Clock, Reason, Receipt, Refusals, Server, SystemClock, Timestamp};
 
-use self::source::{Format, Reading, Source};
+use self::{
+    names::FirstNames,
+    source::{Format, Reading, Source},
+};
+use crate::values::parse_time;
 
 /// Imports files, or the past of a Prometheus.
 #[derive(clap::Args)]
@@ -33,8 +36,8 @@ pub struct Args {
     /// A label to remove from every series
     #[arg(long = "drop-label", value_name = "K")]
     dropped: Vec<String>,
-    /// Shift all samples so that the last is at T: RFC 3339, Unix seconds, or `now`
-    #[arg(long, value_name = "T", value_parser = parse_end)]
+    /// Shift all samples so that the last is at T, such as now or 2026-05-01T12:00 (UTC)
+    #[arg(long, value_name = "T", allow_hyphen_values = true, value_parser = parse_time)]
     end_at: Option<Timestamp>,
     /// Read and count, but reach no node
     #[arg(long)]
@@ -61,10 +64,6 @@ pub struct Args {
     remote: remote::Args,
     #[command(flatten)]
     access: crate::AccessArg,
-}
-
-fn parse_end(text: &str) -> Result<Timestamp, TimeError> {
-    if text == "now" { Ok(SystemClock.now()) } else { text.parse() }
 }
 
 fn parse_zone(text: &str) -> Result<TimeZone, jiff::Error> {
@@ -116,18 +115,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     receipt.refused.absorb(tally.refused);
     let mut faults = tally.errors;
     faults.extend(sent.err().map(|error| error.to_string()));
-    conclude(&receipt, tally.span.shifted(shift_ms), is_dry, faults)
+    conclude(&receipt, (tally.span.shifted(shift_ms), &tally.names), is_dry, faults)
 }
 
 /// Prints the summary, and fails with all that went wrong.
 fn conclude(
     receipt: &Receipt,
-    span: Span,
+    (span, names): (Span, &FirstNames),
     is_dry: bool,
     mut faults: Vec<String>,
 ) -> anyhow::Result<()> {
     // The exit status still tells the outcome to a caller that has closed the pipe.
-    let _ = std::io::stdout().write_all(summary(receipt, span, is_dry).as_bytes());
+    let _ = std::io::stdout().write_all(summary(receipt, span, names, is_dry).as_bytes());
     faults.extend(receipt.refused.to_string().lines().map(str::to_owned));
     if receipt.refused.count(Reason::TooOld) > 0 {
         faults.push("to keep old samples, lengthen `twinmon retention` or pass --end-at".into());
@@ -136,13 +135,14 @@ fn conclude(
     Ok(())
 }
 
-fn summary(receipt: &Receipt, span: Span, is_dry: bool) -> String {
+fn summary(receipt: &Receipt, span: Span, names: &FirstNames, is_dry: bool) -> String {
     let Receipt { kept, refused, conflicts } = receipt;
     let verb = if is_dry { "readable (dry run)" } else { "kept" };
     let mut lines = vec![format!("{kept} samples {verb}, {} refused", refused.total())];
     lines.extend(refused.iter().map(|(reason, it)| format!("  {}: {}", reason.as_str(), it.count)));
     lines.extend((conflicts.count > 0).then(|| conflicts.to_string()));
     lines.extend(span.bounds().map(|(first, last)| format!("times from {first} to {last}")));
+    lines.extend(names.lines());
     lines.join("\n") + "\n"
 }
 
@@ -160,6 +160,7 @@ struct Tally {
     samples: u64,
     refused: Refusals,
     span: Span,
+    names: FirstNames,
     notes: Vec<String>,
     errors: Vec<String>,
 }
@@ -205,6 +206,7 @@ impl Job {
             let parsed = intake.finish();
             tally.samples += parsed.batch.len() as u64;
             tally.span.absorb(parsed.span);
+            tally.names.absorb(&parsed.batch);
             parsed.batch.is_empty() || deliver(parsed.batch)
         };
         for source in &self.sources {

@@ -40,11 +40,13 @@ pub struct Args {
         conflicts_with = "files"
     )]
     selector: Option<String>,
-    /// The first instant to read, in RFC 3339 or Unix seconds
+    /// The first instant to read, such as -1h, 2026-05-01T12:00 (UTC) or Unix seconds
     #[arg(long, value_name = "T", requires = "remote_read", conflicts_with = "files")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::values::parse_time)]
     from: Option<Timestamp>,
     /// The last instant to read
     #[arg(long, value_name = "T", requires = "remote_read", conflicts_with = "files")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::values::parse_time)]
     to: Option<Timestamp>,
     /// How much time to ask for at once
     #[arg(long, value_name = "D", default_value = "1d", value_parser = parse_duration)]
@@ -111,7 +113,12 @@ pub async fn run(args: &super::Args, options: Options) -> anyhow::Result<()> {
     if let Some(client) = client {
         client.close().await;
     }
-    conclude(&position.receipt, Span::default(), args.dry_run, Vec::from_iter(stopped))
+    conclude(
+        &position.receipt,
+        (Span::default(), &Default::default()),
+        args.dry_run,
+        Vec::from_iter(stopped),
+    )
 }
 
 struct Source {

@@ -1,6 +1,7 @@
 //! `twinmon query`: PromQL from the command line.
 
 mod chart;
+mod names;
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -10,7 +11,7 @@ use std::{
 use twinmon_client::Role;
 use twinmon_gateway::{Querier, QueryOptions, answer_json};
 use twinmon_model::{Clock, Column, SystemClock, TimeRange, Timestamp, parse_duration};
-use twinmon_query::{Labels, Query, Value, spell};
+use twinmon_query::{Query, Value, spell};
 
 /// A range without `--step` gets the fewest whole minutes that give no more steps than this.
 const STEPS_DEFAULT: u64 = 240;
@@ -21,14 +22,17 @@ pub struct Args {
     /// Such as 'sum by (job) (rate(requests_total[5m]))'
     #[arg(allow_hyphen_values = true)]
     expression: String,
-    /// The instant, in RFC 3339 or Unix seconds [default: now]
+    /// The instant, such as -1h, 2026-05-01T12:00 (UTC) or Unix seconds [default: now]
     #[arg(long, value_name = "T", conflicts_with = "from")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::values::parse_time)]
     at: Option<Timestamp>,
     /// The start of a range
     #[arg(long, value_name = "T")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::values::parse_time)]
     from: Option<Timestamp>,
     /// Its end [default: now]
     #[arg(long, value_name = "T", requires = "from")]
+    #[arg(allow_hyphen_values = true, value_parser = crate::values::parse_time)]
     to: Option<Timestamp>,
     /// Its step [default: whole minutes, for at most 240 steps]
     #[arg(long, value_name = "D", requires = "from", value_parser = parse_duration)]
@@ -95,17 +99,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 /// The series of `value`, with their names as a selector would spell them.
 fn named(value: Value) -> Vec<(String, Column)> {
-    let name = |labels: &Labels| {
-        let metric = labels.get(twinmon_model::NAME_LABEL);
-        match labels.with(twinmon_model::NAME_LABEL, "") {
-            others if others.iter().next().is_none() && !metric.is_empty() => {
-                metric.escape_debug().to_string()
-            }
-            others => format!("{}{others}", metric.escape_debug()),
-        }
-    };
-    let all: Vec<_> =
-        value.into_columns().into_iter().map(|(labels, column)| (name(&labels), column)).collect();
+    let mut speller = names::Speller::default();
+    let all: Vec<_> = value
+        .into_columns()
+        .into_iter()
+        .map(|(labels, column)| (speller.spell(&labels), column))
+        .collect();
     if all.is_empty() {
         eprintln!("twinmon: no series in the result");
     }

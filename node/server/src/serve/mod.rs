@@ -17,7 +17,7 @@ use twinmon_service::Service;
 use twinmon_wire::{Caller, Dial, Listener, Node, QuicDial, default_data_dir};
 
 use self::start::Started;
-use crate::directory::Identity;
+use crate::{directory::Identity, values::parse_listen};
 
 /// How long HTTP requests under way may take once the node is told to stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,10 +28,10 @@ pub struct Args {
     #[arg(long, value_name = "DIR", default_value_os_t = default_data_dir())]
     data: PathBuf,
     /// Where to answer HTTP. Off loopback it is HTTPS and demands a token
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7480")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7480", value_parser = parse_listen)]
     http: SocketAddr,
     /// Where to answer QUIC [default: 127.0.0.1:7481, or a member's address in its cluster]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
     quic: Option<SocketAddr>,
     /// Keep the open minutes here, such as under /dev/shm
     #[arg(long, value_name = "DIR")]
@@ -49,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "URL")]
     external_url: Option<String>,
     /// Take Graphite plaintext here, over TCP and UDP. Off loopback it needs --graphite-from
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
     graphite: Option<SocketAddr>,
     /// Take Graphite only from these networks, such as 10.1.0.0/16. It has no other credential
     #[arg(long, value_name = "CIDR", requires = "graphite", value_delimiter = ',')]

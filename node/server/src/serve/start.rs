@@ -3,18 +3,23 @@
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
     path::Path,
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
 use twinmon_model::{Clock, Member, Records, SystemClock, Topology};
 use twinmon_service::SINGLE_PAIR;
 use twinmon_store::{Options, Store};
-use twinmon_wire::{Access, Credentials, Listener, host_of, resolve};
+use twinmon_wire::{
+    Access, Credentials, Dial, Listener, QuicDial, Role, call::GetStatus, host_of, resolve,
+};
 
 use super::Args;
 use crate::directory::{Identity, create_private, found_cluster, readdress};
 
 const SINGLE_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7481);
+/// How long a node that does not listen at its own address waits for an answer from there.
+const DOUBLE_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Started {
     pub access: Access,
@@ -34,11 +39,7 @@ pub async fn start(args: &Args) -> anyhow::Result<Started> {
     );
     if Identity::load(&args.data)?.is_none() {
         ensure!(!args.member, not_a_member());
-        ensure!(
-            !args.data.join(Access::file_name(twinmon_wire::Role::Admin)).exists(),
-            "{data} holds a cluster's access files but no node; a member's directory is one of \
-             those inside it"
-        );
+        require_no_cluster_files(&args.data)?;
         create_private(&args.data)?;
     }
     let mut options = Options::new(args.data.clone());
@@ -66,6 +67,9 @@ pub async fn start(args: &Args) -> anyhow::Result<Started> {
         (None, None) if topology.is_single() => bind(SINGLE_ADDRESS)?,
         (None, None) => bind(listening_address(&member.address).await?)?,
     };
+    if !topology.is_single() {
+        require_no_double(&access, &member.address, socket.local_addr()?).await?;
+    }
     let mut address = member.address.clone();
     let addresses = reachable_at(socket.local_addr()?);
     if topology.is_single() && addresses[0] != address {
@@ -75,6 +79,52 @@ pub async fn start(args: &Args) -> anyhow::Result<Started> {
         store.apply_records(vec![moved.draft(&records, SystemClock.now())])?;
     }
     Ok(Started { listener: Listener::new(socket, &access)?, access, store, address })
+}
+
+/// Requires that `data`, which is no node's, is not the folder that a `cluster` command wrote into.
+fn require_no_cluster_files(data: &Path) -> anyhow::Result<()> {
+    let holds = |folder: &Path, role| folder.join(Access::file_name(role)).exists();
+    let mut inside = data.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    if let Some(node) = inside.find(|folder| holds(folder, Role::Node)) {
+        bail!(
+            "{} holds nodes' directories, but is not one itself; give --data one of them, such as {}",
+            data.display(),
+            node.display()
+        );
+    }
+    ensure!(
+        !holds(data, Role::Admin),
+        "{} holds a cluster's access files but no node; give --data a member's directory",
+        data.display()
+    );
+    Ok(())
+}
+
+/// Requires that no other process answers as this node at its `address` in the topology. A second
+/// copy would take for itself the writes that its gateway owes to the first.
+async fn require_no_double(
+    access: &Access,
+    address: &str,
+    bound: SocketAddr,
+) -> anyhow::Result<()> {
+    let ask = async {
+        let target = resolve(address).await.ok()?;
+        let is_local = || UdpSocket::bind((target.ip(), 0)).is_ok();
+        let is_covered = target.ip() == bound.ip() || (bound.ip().is_unspecified() && is_local());
+        if is_covered && target.port() == bound.port() {
+            return None;
+        }
+        // This process answers nobody yet, so it cannot meet itself through NAT.
+        QuicDial::new(access).ok()?.dial(address).ask(GetStatus).await.ok()
+    };
+    let status = tokio::time::timeout(DOUBLE_PATIENCE, ask).await.ok().flatten();
+    ensure!(
+        status.is_none_or(|status| status.name != access.name),
+        "the node {} is already running at {address}, and writes through a second copy would miss \
+         it; stop that one, or start this one where it cannot reach the cluster",
+        access.name
+    );
+    Ok(())
 }
 
 /// Requires that the credential in `data` is still the one that its node's name has.
