@@ -5,7 +5,7 @@ use std::{fmt::Write, fs, ops::Range, time::Instant};
 use anyhow::{Context, Result, ensure};
 use rand::{SeedableRng, rngs::StdRng, seq::index::sample};
 use serde_json::Value;
-use twinmon_model::{DAY_MINUTES, TimeRange, Timestamp};
+use twinmon_model::{DAY_MINUTES, MINUTE_MS, TimeRange, Timestamp};
 
 use super::{Setting, median, stage};
 use crate::{
@@ -20,8 +20,11 @@ const MEMBERS: usize = 10;
 const ATTRIBUTES: usize = 100;
 /// Each view has its own choice among the fleet's attributes, so that no two share a list.
 const FLEET_ATTRIBUTES: usize = 125;
-/// The newest minutes of a long read are left unsealed, as on a live node.
-const OPEN_MINUTES: u32 = 30;
+/// The newest minutes of a long read go through open spans, as on a live node, and not into the
+/// day's one segment as an import's do.
+const LIVE_MINUTES: u32 = 90;
+/// The length of an open span.
+const SPAN_MS: i64 = 30 * MINUTE_MS;
 
 /// Many views, one wide view, and long reads of large views
 #[derive(Clone, Debug, clap::Args)]
@@ -195,9 +198,11 @@ fn long(
     let part =
         |steps: Range<u32>| (0..servers).flat_map(move |at| fleet.series(at, 0, steps.clone()));
     let (mut twinmon, mut victoria) = (Twinmon::new()?, Victoria::new(&setting.peers)?);
-    native_series(&twinmon.client, part(0..minutes - OPEN_MINUTES))?;
+    native_series(&twinmon.client, part(0..minutes - LIVE_MINUTES))?;
     twinmon.flush()?;
-    native_series(&twinmon.client, part(minutes - OPEN_MINUTES..minutes))?;
+    native_series(&twinmon.client, part(minutes - LIVE_MINUTES..minutes))?;
+    // A live node has sealed every half hour but the present one.
+    twinmon.seal_before(Timestamp(fleet.range(fleet.steps()).to.0 / SPAN_MS * SPAN_MS))?;
     remote_series(&victoria.write_url(), fleet.all_series())?;
     victoria.compact()?;
     // Each view differs by a server that does not exist, so that each has a first read.

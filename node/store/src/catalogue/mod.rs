@@ -15,8 +15,6 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{StoreError, disk, error::Result, segment::Segment};
 
-/// A larger batch, such as many views, is flushed at once and does not wait in memory for the next.
-const LARGE_BATCH_BYTES: usize = 1 << 20;
 const SEGMENT_PREFIX: &str = "segment/";
 
 pub(crate) struct Catalogue {
@@ -82,15 +80,7 @@ impl Catalogue {
     fn commit(&self, batch: WriteBatch) -> Result<()> {
         let mut options = WriteOptions::default();
         options.set_sync(true);
-        let is_large = batch.size_in_bytes() > LARGE_BATCH_BYTES;
-        self.change(|database| {
-            database.write_opt(batch, &options)?;
-            if is_large {
-                // The batch is durable already, so a failure costs only memory.
-                _ = database.flush();
-            }
-            Ok(())
-        })
+        self.change(|database| Ok(database.write_opt(batch, &options)?))
     }
 
     /// The rest of the key, and the value, of every entry whose key starts with `prefix`.
