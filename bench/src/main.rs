@@ -38,7 +38,9 @@ enum Benchmark {
 
 fn main() -> Result<()> {
     let Arguments { benchmark, json, setting } = Arguments::parse();
-    if cfg!(debug_assertions) && !matches!(benchmark, Benchmark::Promql(_) | Benchmark::Samples(_) | Benchmark::Drill(_)) {
+    if cfg!(debug_assertions)
+        && !matches!(benchmark, Benchmark::Promql(_) | Benchmark::Samples(_) | Benchmark::Drill(_))
+    {
         eprintln!("This is not a release build, so the figures mean nothing.");
     }
     let table = match &benchmark {

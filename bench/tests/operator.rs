@@ -137,7 +137,7 @@ fn forget_says_what_it_abandons_and_a_folder_of_nodes_is_not_served() -> Result<
     for [verb, pair] in [["promote", "p2"], ["drain", "main"], ["promote", "main"]] {
         cluster.run(&["cluster", verb, pair])?;
     }
-    let forget = ["cluster", "forget", "main", "--now"];
+    let forget = ["cluster", "forget", "main"];
     expect(run_as(&cluster, "admin", &forget)?, true, "abandons up to 3 samples of 3 days");
     Ok(())
 }

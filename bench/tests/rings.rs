@@ -150,12 +150,11 @@ fn a_single_node_grows_and_its_access_files_outlive_it() -> Result<()> {
 
     assert!(status(&cluster)?[0]["takes_writes_until"].is_string());
     assert!(cluster.run(&["cluster", "status"])?.contains("but still takes its servers' writes"));
-    refused(&cluster, &["forget", "main", "--yes"], "still takes its servers' writes until 20");
     let addresses = || anyhow::Ok(Access::load(cluster.access("collector"))?.addresses);
     assert_eq!(addresses()?.len(), 3);
 
     cluster.nodes[0].process.kill()?;
-    cluster.run(&["cluster", "forget", "main", "--now"])?;
+    cluster.run(&["cluster", "forget", "main"])?;
     let p2 = &status(&cluster)?[0]["nodes"];
     assert_eq!(
         Access::load(cluster.access("reader"))?.addresses,

@@ -6,9 +6,9 @@ pub mod churn;
 pub mod healing;
 pub mod history;
 pub mod ingest;
+pub mod protocols;
 pub mod queries;
 pub mod routing;
-pub mod protocols;
 pub mod sets;
 pub mod views;
 

@@ -193,7 +193,7 @@ fn an_agent_sleeps_through_ring_changes_and_outlives_the_nodes_in_its_access_fil
     agent.stop()?;
 
     cluster.nodes[..2].iter_mut().try_for_each(|node| node.process.kill())?;
-    cluster.run(&["cluster", "forget", "p1", "--now"])?;
+    cluster.run(&["cluster", "forget", "p1"])?;
     let mut agent = Agent::start(&cluster, &access, &[])?;
     agent.report(&times[3..])?;
     wait_for_empty_spool(&cluster);

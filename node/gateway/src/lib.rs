@@ -19,6 +19,8 @@ use tokio::net::TcpListener;
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
 use twinmon_client::Client;
 
+pub use crate::query::views::{Applied, ApplyOptions, Listed, MemberOptions, Shown};
+pub use crate::query::{Answered, Querier, QueryOptions, json::answer_json};
 use crate::{
     bodies::{BODIES_BYTES_MAX, Bodies},
     ingest::Ingest,
@@ -31,8 +33,6 @@ pub use crate::{
     ingest::WRITE_BYTES_MAX,
     trust::CheckToken,
 };
-pub use crate::query::views::{Applied, ApplyOptions, Listed, MemberOptions, Shown};
-pub use crate::query::{Answered, Querier, QueryOptions, json::answer_json};
 
 /// What a gateway needs.
 pub struct Config {

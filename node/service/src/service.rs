@@ -148,9 +148,7 @@ impl Service {
                 if let Some(found) = self.store.labels_briefly(&selection, &keep, &query) {
                     return Ok(Reply::ListLabels(found));
                 }
-                let list = move |store: &Store, _: &_| {
-                    Ok(store.labels(&selection, &keep, &query))
-                };
+                let list = move |store: &Store, _: &_| Ok(store.labels(&selection, &keep, &query));
                 Reply::ListLabels(self.workers.read(list).await?)
             }
             Request::GetRetention(_) => Reply::GetRetention(retention(&self.known().records)),

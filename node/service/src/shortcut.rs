@@ -13,40 +13,19 @@ const BYTES_MAX: usize = 512 << 10;
 const WRITE_TIME_MAX: Duration = Duration::from_millis(2);
 /// After a slow write, all are handed over for this many times as long as it took.
 const REST_FACTOR: u32 = 10;
-/// Late reports are this young and this close together, so they need few spans.
-const LATE_AGE_MAX: Duration = Duration::from_secs(6 * 3600);
-const LATE_SPREAD_MAX: Duration = Duration::from_secs(1800);
-/// Safely below the backlog at which the store makes a backfill seal a span.
-const OPEN_BYTES_MAX: u64 = 48 << 20;
-const BACKLOG_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(crate) struct Shortcut {
     rests_until: Option<Instant>,
-    /// When the store's unsealed bytes were last looked up, and how many there were.
-    open_bytes: Option<(Instant, u64)>,
 }
 
 impl Shortcut {
     /// Whether writing `batch` can be expected to be quick at `now`.
-    pub(crate) fn admits(&mut self, store: &Store, batch: &Batch, now: Instant) -> bool {
-        if batch.len() > SAMPLES_MAX
-            || batch.size_bytes() > BYTES_MAX
-            || self.rests_until.is_some_and(|end| now < end)
-        {
-            return false;
-        }
-        if !store.is_bulk(batch) {
-            return true;
-        }
-        let is_late = batch.time_span().is_some_and(|(earliest, latest)| {
-            earliest >= store.now().minus(LATE_AGE_MAX) && latest <= earliest.plus(LATE_SPREAD_MAX)
-        });
-        if !is_late {
-            return false;
-        }
-        self.open_bytes.take_if(|(at, _)| now - *at >= BACKLOG_CHECK_INTERVAL);
-        self.open_bytes.get_or_insert_with(|| (now, store.status().open_bytes)).1 <= OPEN_BYTES_MAX
+    pub(crate) fn admits(&self, store: &Store, batch: &Batch, now: Instant) -> bool {
+        batch.len() <= SAMPLES_MAX
+            && batch.size_bytes() <= BYTES_MAX
+            && self.rests_until.is_none_or(|end| now >= end)
+            && store.is_quick(batch)
     }
 
     /// Learns from a write that was admitted at `start` and returned at `end`.
@@ -75,13 +54,12 @@ mod tests {
         };
         let (live, late, now) = (batch(SAMPLES_MAX, 0), batch(1, 3_600_000), Instant::now());
         let mut shortcut = Shortcut::default();
-        assert!(shortcut.admits(&store, &live, now) && shortcut.admits(&store, &late, now));
-        assert!(!shortcut.admits(&store, &batch(SAMPLES_MAX + 1, 0), now));
-        assert!(!shortcut.admits(&store, &batch(1, 7 * 3_600_000), now));
-
-        shortcut.open_bytes = Some((now, OPEN_BYTES_MAX + 1));
+        assert!(!shortcut.admits(&store, &live, now), "its span has no files yet");
+        store.write(&live).unwrap();
         assert!(shortcut.admits(&store, &live, now) && !shortcut.admits(&store, &late, now));
-        assert!(shortcut.admits(&store, &late, now + BACKLOG_CHECK_INTERVAL));
+        store.write(&late).unwrap();
+        assert!(shortcut.admits(&store, &late, now));
+        assert!(!shortcut.admits(&store, &batch(SAMPLES_MAX + 1, 0), now));
 
         let after = |seconds| now + Duration::from_secs(seconds);
         shortcut.note(now, after(1));

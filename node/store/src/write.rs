@@ -7,7 +7,8 @@ use std::{
 };
 
 use twinmon_model::{
-    AHEAD_MAX, Batch, Conflicts, Minute, Reason, Receipt, Row, TimeRange, Timestamp, format_duration,
+    AHEAD_MAX, Batch, Conflicts, Minute, Reason, Receipt, Row, TimeRange, Timestamp,
+    format_duration,
 };
 
 use crate::{
@@ -59,6 +60,10 @@ impl Writing {
     pub(crate) fn close_before(&mut self, end: Timestamp) {
         let early = self.open.extract_if(.., |first, _| first.start() < end);
         self.closed.extend(early.map(|(_, open)| open.span));
+    }
+
+    fn has_backlog(&self) -> bool {
+        self.closed.iter().map(|span| span.size_bytes()).sum::<u64>() > BACKLOG_BYTES_MAX
     }
 
     /// Closes the spans that are finished.
@@ -128,6 +133,17 @@ impl Store {
         spans_of(batch).is_none_or(|spans| self.is_backfill(&spans))
     }
 
+    /// Whether [`Self::write`] would do no more for `batch` just now than fill cells of spans that
+    /// are open.
+    pub fn is_quick(&self, batch: &Batch) -> bool {
+        let Some((spans, mut writing)) = spans_of(batch).zip(self.writing.try_lock()) else {
+            return false;
+        };
+        writing.close_finished(self.clock.now(), self.clock.uptime());
+        spans.iter().all(|first| writing.open.contains_key(first))
+            && !(self.is_backfill(&spans) && writing.has_backlog())
+    }
+
     fn is_backfill(&self, spans: &[Minute]) -> bool {
         let now = self.clock.now();
         spans.iter().all(|&first| is_past(first, now))
@@ -166,8 +182,7 @@ impl Store {
                 open.span.write(batch, &mut conflicts)?;
             }
         }
-        let is_behind = is_backfill
-            && writing.closed.iter().map(|span| span.size_bytes()).sum::<u64>() > BACKLOG_BYTES_MAX;
+        let is_behind = is_backfill && writing.has_backlog();
         drop(writing);
         if !overflow.is_empty() {
             let rest = batch.filter(|_, minute| overflow.contains(&span_of(minute)));

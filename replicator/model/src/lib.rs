@@ -9,8 +9,8 @@ mod digest;
 mod holding;
 mod layout;
 mod names;
-mod re2;
 mod packed;
+mod re2;
 mod receipt;
 mod record;
 mod ring;
@@ -47,6 +47,4 @@ pub use time::{
     DAY_MINUTES, DAY_MS, Day, HOUR_MS, MINUTE_MS, Minute, TimeError, TimeRange, Timestamp,
     format_duration, parse_duration,
 };
-pub use topology::{
-    Member, Pair, PairId, PairState, Topology, TopologyError, TopologyVersion,
-};
+pub use topology::{Member, Pair, PairId, PairState, Topology, TopologyError, TopologyVersion};

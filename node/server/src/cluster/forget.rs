@@ -5,7 +5,6 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use anyhow::bail;
 use futures::future::join_all;
 use indicatif::HumanCount;
 use twinmon_client::{
@@ -25,15 +24,12 @@ use crate::confirm::confirm;
 pub struct Args {
     #[command(flatten)]
     target: PairArgs,
-    /// Go on although the pair still takes its servers' writes, as when it is lost
-    #[arg(long)]
-    now: bool,
     /// Do not ask first. Nothing is asked anyway unless standard input is a terminal
     #[arg(long, short)]
     yes: bool,
 }
 
-pub async fn run(Args { target: PairArgs { pair, access }, now, yes }: Args) -> anyhow::Result<()> {
+pub async fn run(Args { target: PairArgs { pair, access }, yes }: Args) -> anyhow::Result<()> {
     let admin = Access::find(access.access.as_deref(), Role::Admin)?;
     let client = Client::connect(admin.clone())?;
     let Survey { records, topology, up, .. } = Survey::of(&client).await?;
@@ -41,13 +37,12 @@ pub async fn run(Args { target: PairArgs { pair, access }, now, yes }: Args) -> 
     // Any other pair is refused below, or has left the rings and has nothing to lose.
     if let Some(drained) = found.filter(|found| found.state == PairState::Drained) {
         let time = client.ask_any(GetTime).await?;
-        if let (Some(end), false) = (takes_writes_until(&topology, drained, time), now) {
-            bail!(
-                "pair {pair} still takes its servers' writes until {end}, and they would be lost; \
-                 after that, export what is worth keeping and run this again, or pass --now"
+        eprintln!("Forgetting pair {pair} abandons {}.", holdings(&client, drained, &up).await);
+        if let Some(end) = takes_writes_until(&topology, drained, time) {
+            eprintln!(
+                "That includes its servers' newest: it still takes their writes until {end}."
             );
         }
-        eprintln!("Forgetting pair {pair} abandons {}.", holdings(&client, drained, &up).await);
         if !yes && io::stdin().is_terminal() {
             confirm("the cluster").await?;
         }

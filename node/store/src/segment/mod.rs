@@ -17,7 +17,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 
@@ -64,19 +64,22 @@ pub(crate) struct Segment {
     failures: AtomicU64,
     /// The misses up to this many have been found not to be damage.
     excused: AtomicU64,
+    /// Whether its file has failed a read, after which its mapping is not touched.
+    has_bad_pages: AtomicBool,
 }
 
 impl Segment {
     /// A segment whose summary is known, so that nothing is read yet.
     pub(crate) fn new(id: u64, summary: Summary, home: Home) -> Self {
-        Self { id, summary, home, misses: 0.into(), failures: 0.into(), excused: 0.into() }
+        let (misses, failures, excused, has_bad_pages) = Default::default();
+        Self { id, summary, home, misses, failures, excused, has_bad_pages }
     }
 
     /// A segment of `len` bytes, described by its own footer.
     pub(crate) fn from_footer(id: u64, home: Home, len: u64) -> Result<Self> {
         let mut segment = Self::new(id, Summary::default(), home);
         let tail_len = len.min(summary::FOOTER_BYTES_MAX);
-        let tail = Parts::default().bytes(&segment, len - tail_len, tail_len as usize);
+        let tail = Parts::wary().bytes(&segment, len - tail_len, tail_len as usize);
         if segment.failures() > 0 {
             return Err(StoreError::Database(format!("cannot read {}", segment.name())));
         }
@@ -110,7 +113,7 @@ impl Segment {
         self.failures.load(Relaxed)
     }
 
-    fn note_failure(&self, error: &StoreError) {
+    fn note_failure(&self, error: &dyn std::error::Error) {
         if self.failures.fetch_add(1, Relaxed).is_power_of_two() {
             tracing::warn!("cannot read {}: {error}", self.name());
         }
@@ -140,7 +143,7 @@ impl Segment {
     /// Tests the checksums of about `budget_bytes` from the part `first` on. Gives the part to go
     /// on with, or `None` at the end.
     pub(crate) fn verify_from(&self, first: u32, mut budget_bytes: usize) -> Option<u32> {
-        let mut parts = Parts::default();
+        let mut parts = Parts::wary();
         for number in first..self.summary.part_count() {
             let size = self.checked(parts.part(self, number))?.len();
             match budget_bytes.checked_sub(size) {

@@ -1,6 +1,6 @@
 //! The numbered, checksummed parts that a segment is made of.
 
-use std::{io, io::Write};
+use std::{fs::File, io, io::Write, os::unix::fs::FileExt, sync::atomic::Ordering::Relaxed};
 
 use bytes::{Bytes, BytesMut};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64_with_seed};
@@ -56,11 +56,30 @@ pub(super) struct Parts {
     /// The chunks last fetched from history, the most recent first: a read moves forward through
     /// the blocks, the timelines and the table at once.
     chunks: Vec<(u32, Bytes)>,
+    is_wary: bool,
+    file: Option<File>,
 }
 
 const CHUNKS_KEPT: usize = 4;
 
+/// Reads a window's segment without its mapping.
+fn read(segment: &Segment, file: &File, offset: u64, len: usize) -> Option<Bytes> {
+    let mut bytes = vec![0; len];
+    let Err(error) = file.read_exact_at(&mut bytes, offset) else { return Some(bytes.into()) };
+    segment.has_bad_pages.store(true, Relaxed);
+    if error.kind() != io::ErrorKind::UnexpectedEof {
+        segment.note_failure(&error);
+    }
+    None
+}
+
 impl Parts {
+    /// For looking for damage. Touching a mapped page that the disk cannot give ends the process,
+    /// so this asks the system for the bytes instead.
+    pub(super) fn wary() -> Self {
+        Self { is_wary: true, ..Self::default() }
+    }
+
     /// Like [`Self::part`], but a part of history may come from memory. Fetching it from RocksDB
     /// takes several times as long as decoding one series does.
     pub(super) fn cached(&mut self, segment: &Segment, number: u32) -> Option<Bytes> {
@@ -88,7 +107,14 @@ impl Parts {
 
     pub(super) fn bytes(&mut self, segment: &Segment, offset: u64, len: usize) -> Option<Bytes> {
         let (start, end) = (offset as usize, offset as usize + len);
-        if let Home::Window { bytes, .. } = &segment.home {
+        if let Home::Window { path, bytes } = &segment.home {
+            if self.is_wary || segment.has_bad_pages.load(Relaxed) {
+                // A file that has been unlinked is still whole in its mapping.
+                self.file = self.file.take().or_else(|| File::open(path).ok());
+                if let Some(file) = &self.file {
+                    return (end <= bytes.len()).then(|| read(segment, file, offset, len))?;
+                }
+            }
             return (end <= bytes.len()).then(|| bytes.slice(start..end));
         }
         let mut joined = BytesMut::new();
