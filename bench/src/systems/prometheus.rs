@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::Value;
 use tempfile::TempDir;
-use twinmon_model::{Sample, Selection, Series, Timestamp};
+use twinmon_model::{Column, Sample, Selection, Series, Timestamp};
 
 use super::{System, key_of, spell};
 use crate::harness::{Process, free_address, get, http, scratch, send};
@@ -83,7 +83,12 @@ impl System for Prometheus {
                 let points = series["values"].as_array().context("no values")?;
                 let samples = points.iter().map(sample).collect::<Option<Vec<_>>>();
                 let samples = samples.with_context(|| format!("bad samples in {series}"))?;
-                let column = samples.into_iter().filter(|one| range.contains(one.time)).collect();
+                // Not collected, which would keep only the last sample of each minute.
+                let mut column = Column::default();
+                samples
+                    .into_iter()
+                    .filter(|one| range.contains(one.time))
+                    .for_each(|one| column.push(one));
                 all.push(Series { key: key_of(&series["metric"])?, column });
             }
         }
