@@ -21,10 +21,13 @@ const WRITE: Option<Role> = Some(Role::Write);
 const READ: Option<Role> = Some(Role::Read);
 const ADMIN: Option<Role> = Some(Role::Admin);
 
+const GREETING: &str = "This is twinmon. Give Grafana this address as a Prometheus data source, \
+                        and collectors /api/v1/write.\n";
 const READY_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub(crate) fn router(gateway: Arc<Gateway>) -> Router {
     let routes: Vec<(&str, _, MethodRouter<_>)> = vec![
+        ("/", ANYONE, get(GREETING)),
         ("/-/healthy", ANYONE, get("healthy\n")),
         ("/-/ready", ANYONE, get(ready)),
         ("/api/v1/write", WRITE, post(write::remote::remote_write)),
