@@ -34,9 +34,9 @@ pub(super) fn open_cursors(
         cursors.len() - 1
     };
     let mut shared = HashMap::new();
-    let mut placed = Vec::with_capacity(sources.len());
-    for source in sources {
-        let cursor = match &source {
+    let mut placed: Vec<Placed> = sources.into_iter().map(Placed::new).collect();
+    for one in &mut placed {
+        one.cursor = match &one.source {
             Source::Open(span) => Some(add(Box::new(OpenIndex::new(span.clone())))),
             Source::Sealed(segment) => {
                 // Damaged names must not hide the series of other segments.
@@ -48,7 +48,6 @@ pub(super) fn open_cursors(
                 })
             }
         };
-        placed.push(Placed::new(source, cursor));
     }
     (placed, cursors)
 }

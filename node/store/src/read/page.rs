@@ -29,17 +29,21 @@ pub(super) struct Placed {
 }
 
 impl Placed {
-    pub(super) fn new(source: Source, cursor: Option<usize>) -> Self {
+    /// Comes before anything of `source` is read, so that every miss from then on counts.
+    pub(super) fn new(source: Source) -> Self {
         let range = source.range();
         let misses = if let Source::Sealed(segment) = &source { segment.misses() } else { 0 };
-        Self { source, cursor, first: range.from.minute(), last: range.to.minute(), misses }
+        Self { source, cursor: None, first: range.from.minute(), last: range.to.minute(), misses }
     }
 
-    /// Whether something in it could not be read, even if a later try has succeeded.
+    /// Whether something in it has failed to read since. Damage that was found earlier, in a part
+    /// of a segment that this read does not need, costs it nothing.
     pub(super) fn has_missed(&self) -> bool {
         self.cursor.is_none()
-            || self.source.is_suspect()
-            || matches!(&self.source, Source::Sealed(segment) if segment.misses() > self.misses)
+            || match &self.source {
+                Source::Open(span) => span.is_damaged(),
+                Source::Sealed(segment) => segment.misses() > self.misses,
+            }
     }
 }
 

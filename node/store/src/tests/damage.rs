@@ -172,3 +172,17 @@ fn a_day_whose_job_fails_holds_up_no_other() {
     rig.pass(MINUTE);
     rig.check();
 }
+
+#[test]
+fn damage_that_costs_a_read_nothing_does_not_fail_it() {
+    let rig = filled();
+    let copy = copy_of(rig.directory.path());
+    let file = files(&copy.path().join("sealed")).pop_first().unwrap();
+    let mut bytes = fs::read(&file).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&file, bytes).unwrap();
+    let damaged = Rig::open(copy, START, Model::new());
+    damaged.pass(Duration::ZERO);
+    assert_eq!(damaged.store.status().unreadable.len(), 1, "scrubbing has found it");
+    assert_eq!(read(&damaged.store, &everything(), 99), (rig.model, Vec::new()));
+}
