@@ -134,8 +134,7 @@ impl Missed {
     pub fn add_to(self, total: &mut Option<Self>) {
         let total = total.get_or_insert(Self { samples: 0, ..self });
         total.samples = total.samples.saturating_add(self.samples);
-        total.range.from = total.range.from.min(self.range.from);
-        total.range.to = total.range.to.max(self.range.to);
+        total.range = total.range.hull(self.range);
     }
 }
 

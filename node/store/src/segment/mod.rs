@@ -81,7 +81,7 @@ impl Segment {
         let tail_len = len.min(summary::FOOTER_BYTES_MAX);
         let tail = Parts::wary().bytes(&segment, len - tail_len, tail_len as usize);
         if segment.failures() > 0 {
-            return Err(StoreError::Database(format!("cannot read {}", segment.name())));
+            return Err(segment.failure());
         }
         segment.summary = Summary::from_footer(&tail.unwrap_or_default(), len, &segment.name())?;
         Ok(segment)
@@ -111,6 +111,11 @@ impl Segment {
     /// Goes up whenever a read fails for a reason other than damage.
     pub(crate) fn failures(&self) -> u64 {
         self.failures.load(Relaxed)
+    }
+
+    /// The error for work during which [`Self::failures`] has gone up.
+    pub(crate) fn failure(&self) -> StoreError {
+        StoreError::Database(format!("cannot read {}", self.name()))
     }
 
     fn note_failure(&self, error: &dyn std::error::Error) {
@@ -162,7 +167,7 @@ impl Segment {
         let (misses, failures) = (self.misses(), self.failures());
         self.verify_from(0, usize::MAX);
         if self.failures() > failures {
-            return Err(StoreError::Database(format!("cannot read {}", self.name())));
+            return Err(self.failure());
         }
         if self.misses() > misses {
             return Err(StoreError::Damaged(self.name()));

@@ -43,9 +43,7 @@ impl Store {
         let rest =
             self.rewrite(segments, segment.summary.is_final, || match segment.failures() {
                 // What the system failed to read may be there all the same.
-                now if now > failures => {
-                    Err(StoreError::Database(format!("cannot read {}", segment.name())))
-                }
+                now if now > failures => Err(segment.failure()),
                 _ => Ok(()),
             })?;
         if rest.as_ref().map_or(0, |rest| rest.summary.samples) < segment.summary.samples {
